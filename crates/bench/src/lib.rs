@@ -1,0 +1,1 @@
+//! Measures pmfs beside raw memory and other file systems.

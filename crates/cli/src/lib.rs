@@ -1,0 +1,1 @@
+//! The pmfs command: format, inspect, check and copy pools.

@@ -1,0 +1,1 @@
+//! The engine of the pmfs file system; programs use the pmfs crate.

@@ -1,0 +1,1 @@
+//! Mounts a pmfs pool through FUSE.

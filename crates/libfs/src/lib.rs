@@ -1,0 +1,1 @@
+//! A file system for persistent memory that runs inside your program.

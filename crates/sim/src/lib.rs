@@ -1,0 +1,1 @@
+//! The power-failure simulator of the pmfs file system.

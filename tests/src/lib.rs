@@ -1,0 +1,1 @@
+//! Model, power-cut and damage tests of pmfs.
