@@ -1,0 +1,121 @@
+//! Takes a write into the buffer.
+
+use super::dirty::{Dirty, DirtyPage, lines_of};
+use crate::Kind;
+use crate::commit::{Held, Op, announce};
+use crate::error::Result;
+use crate::format::{LINE_SIZE, PAGE_SIZE};
+use crate::media::PageBytes;
+use crate::ops::pages_of;
+use smallvec::SmallVec;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+
+/// A line that a write covers only in part, with what the medium holds there.
+struct Edge {
+    offset: u64,
+    bytes: [u8; LINE_SIZE],
+}
+
+impl Op<'_> {
+    /// Tells whether the buffer took it. If not, the caller writes it to the medium.
+    pub fn buffer_write(
+        &mut self,
+        held: Held,
+        offset: u64,
+        data: &[u8],
+        time: i64,
+    ) -> Result<bool> {
+        let (engine, node, end) = (self.engine, self.node(held), offset + data.len() as u64);
+        let Some(buffer) = engine.buffer.as_ref().filter(|_| self.transaction.is_none()) else {
+            return Ok(false);
+        };
+        if !buffer.suits(&mut self.guard(held).inode_mut().extras_mut().buffered, data.len()) {
+            return Ok(false);
+        }
+        let edges = self.fetch_edges(held, offset..end)?;
+        let (inode, pages) = (self.guard(held).inode_mut(), pages_of(offset, data.len() as u64)?);
+        let new_pages = pages
+            .clone()
+            .filter(|&index| inode.dirty().is_none_or(|dirty| dirty.page(index).is_none()))
+            .count();
+
+        // Each page may need one of the pool and a line of both logs; each file, a spill of its log.
+        let had = inode.dirty().map_or(0, |dirty| dirty.pages.len()) as u64;
+        let need = |pages: u64| if pages == 0 { 0 } else { pages + pages / 16 + 4 };
+        let promise = need(had + new_pages as u64) - need(had);
+        if promise > 0 && !engine.space.promise(promise) {
+            return Ok(false);
+        }
+        let since = inode.dirty().map_or_else(Instant::now, |dirty| dirty.since);
+        let Some((ticket, mut spare)) =
+            buffer.admit(engine, node, inode.dirty().map(|dirty| dirty.ticket), since, new_pages)
+        else {
+            engine.space.end_promise(promise);
+            return Ok(false);
+        };
+
+        let size = inode.size();
+        let dirty = inode.extras_mut().buffered.dirty.get_or_insert_with(|| Dirty {
+            pages: Default::default(),
+            size,
+            time,
+            ticket,
+            since,
+            promised: 0,
+            written: 0,
+        });
+        (dirty.size, dirty.time, dirty.ticket) = (dirty.size.max(end), time, ticket);
+        dirty.promised += promise;
+        dirty.written += data.len() as u64;
+        for index in pages {
+            let blank = || DirtyPage {
+                bytes: spare.pop().unwrap_or_else(|| Box::new([0; PAGE_SIZE])),
+                lines: 0,
+            };
+            let page = dirty.pages.entry(index).or_insert_with(blank);
+            for edge in edges.iter().filter(|edge| edge.offset / PAGE == index) {
+                page.bytes[(edge.offset % PAGE) as usize..][..LINE_SIZE]
+                    .copy_from_slice(&edge.bytes);
+            }
+            let start = offset.max(index * PAGE);
+            let within =
+                (start % PAGE) as usize..(end.min((index + 1) * PAGE) - index * PAGE) as usize;
+            page.bytes[within.clone()]
+                .copy_from_slice(&data[(start - offset) as usize..][..within.len()]);
+            page.lines |= lines_of(&within);
+        }
+        if engine.watched.load(Relaxed)
+            && let Ok(lane) = self.lane()
+        {
+            announce::bytes(&mut lane.changes, node.ino, offset..end);
+        }
+        Ok(true)
+    }
+
+    fn fetch_edges(&self, held: Held, bytes: Range<u64>) -> Result<SmallVec<[Edge; 2]>> {
+        let contents = self.engine.contents(self.node(held), self.inode(held), Kind::File)?;
+        let mut edges = SmallVec::new();
+        for at in
+            [bytes.start, bytes.end].into_iter().filter(|at| !at.is_multiple_of(LINE_SIZE as u64))
+        {
+            let (index, start) = (at / PAGE, (at % PAGE) as usize / LINE_SIZE * LINE_SIZE);
+            let page = contents.inode.dirty().and_then(|dirty| dirty.page(index));
+            if page.is_some_and(|page| page.lines & lines_of(&(start..start + 1)) != 0) {
+                continue;
+            }
+            let mut edge = Edge { offset: index * PAGE + start as u64, bytes: [0; LINE_SIZE] };
+            let is_replaced = bytes.start <= edge.offset && bytes.end >= contents.inode.size();
+            if edge.offset < contents.inode.size() && !is_replaced {
+                let mut durable: PageBytes = [0; PAGE_SIZE];
+                contents.read_durable_page(index, &mut durable, false)?;
+                edge.bytes.copy_from_slice(&durable[start..][..LINE_SIZE]);
+            }
+            edges.push(edge);
+        }
+        Ok(edges)
+    }
+}

@@ -1,0 +1,100 @@
+//! A file's writes that have not reached the medium, tracked by cache line.
+
+use crate::format::{LINE_SIZE, PAGE_SIZE};
+use crate::index::{File, Inode};
+use crate::media::PageBytes;
+use crate::{Stat, Time};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Instant;
+
+#[derive(Clone)]
+pub struct DirtyPage {
+    /// Only the dirty lines mean anything.
+    pub bytes: Box<PageBytes>,
+    pub lines: u64,
+}
+
+impl DirtyPage {
+    pub fn is_whole(&self) -> bool {
+        self.lines == u64::MAX
+    }
+
+    /// The bytes of each run of dirty lines.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let mut lines = self.lines;
+        std::iter::from_fn(move || {
+            let first = Some(lines.trailing_zeros()).filter(|_| lines != 0)?;
+            let bytes = first as usize * LINE_SIZE
+                ..(first + (lines >> first).trailing_ones()) as usize * LINE_SIZE;
+            lines &= !lines_of(&bytes);
+            Some(bytes)
+        })
+    }
+
+    pub fn overlay(&self, page: &mut PageBytes) {
+        self.runs().for_each(|run| page[run.clone()].copy_from_slice(&self.bytes[run]));
+    }
+}
+
+/// A bit for each line that some bytes of a page touch.
+pub fn lines_of(bytes: &Range<usize>) -> u64 {
+    let (first, end) = (bytes.start / LINE_SIZE, bytes.end.div_ceil(LINE_SIZE));
+    u64::MAX >> (64 - (end - first)) << first
+}
+
+#[derive(Clone)]
+pub struct Dirty {
+    pub pages: BTreeMap<u64, DirtyPage>,
+    /// The file's size and modification time, with these writes.
+    pub size: u64,
+    pub time: i64,
+    /// Its place in the order of write-back.
+    pub ticket: u64,
+    pub since: Instant,
+    /// Pages of the pool that are set aside for it.
+    pub promised: u64,
+    /// Bytes written, those that were overwritten included.
+    pub written: u64,
+}
+
+impl Dirty {
+    #[inline]
+    pub fn page(&self, index: u64) -> Option<&DirtyPage> {
+        self.pages.get(&index)
+    }
+
+    pub fn next_page(&self, index: u64) -> Option<u64> {
+        self.pages.range(index..).next().map(|(&index, _)| index)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.pages.values().map(|page| u64::from(page.lines.count_ones()) * LINE_SIZE as u64).sum()
+    }
+
+    /// Makes `stat` say what it will after write-back.
+    pub fn amend(&self, file: &File, stat: &mut Stat) {
+        let is_new = |index: &&u64| file.pages.get(**index).is_none() && !file.is_patched(**index);
+        stat.blocks += self.pages.keys().filter(is_new).count() as u64 * (PAGE_SIZE as u64 / 512);
+        (stat.size, stat.modified, stat.changed) =
+            (self.size, Time::from_nanos(self.time), Time::from_nanos(self.time));
+    }
+}
+
+/// What the buffer knows about a file.
+#[derive(Clone, Default)]
+pub struct Buffered {
+    pub dirty: Option<Dirty>,
+    /// When a sync last showed that buffering its writes does not pay.
+    pub eager_since: Option<Instant>,
+    /// Whether it was written, and whether a write has not been followed by a sync.
+    pub is_known: bool,
+    pub is_unsynced: bool,
+}
+
+impl Inode {
+    #[inline]
+    pub fn dirty(&self) -> Option<&Dirty> {
+        self.extras()?.buffered.dirty.as_ref()
+    }
+}

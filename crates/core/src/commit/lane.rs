@@ -1,0 +1,135 @@
+//! Lanes: what an operation holds from its first allocation until it has committed.
+//!
+//! A lane numbers operations and carries everything that would otherwise be shared between
+//! threads. Whoever holds them all has stopped every change.
+
+use super::Change;
+use crate::engine::Engine;
+use crate::format::*;
+use crate::log::{Log, Slot};
+use crate::snapshot::{Graveyard, Timeline};
+use crate::space::{Batch, SlotSet};
+use crossbeam_utils::CachePadded;
+use parking_lot::{Mutex, MutexGuard};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+const IDENTITY_BATCH: u64 = 1024;
+
+pub struct Lane {
+    /// That of its last operation.
+    pub stamp: Stamp,
+    pub timeline: Arc<Timeline>,
+    pub batch: Batch,
+    pub operations: u64,
+    pub slots: SlotSet,
+    identities: Range<u64>,
+    /// Dead inodes whose heads are still on the medium.
+    pub dying: Vec<(Slot, Log)>,
+    pub graveyard: Graveyard,
+    pub changes: Vec<Change>,
+}
+
+pub type LaneGuard<'a> = MutexGuard<'a, Lane>;
+
+pub struct Lanes {
+    lanes: Box<[CachePadded<Mutex<Lane>>]>,
+    next_identity: CachePadded<AtomicU64>,
+    /// In tests, operations take the lanes in turn: that repeats exactly, and uses them all.
+    turn: Option<AtomicUsize>,
+}
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static FAVOURITE: std::cell::Cell<usize> = THREADS.fetch_add(1, Relaxed).into());
+
+impl Lanes {
+    pub fn new(stamps: &[Stamp], opens: u64, timeline: &Arc<Timeline>, in_turn: bool) -> Lanes {
+        let lane = |&stamp| Lane {
+            stamp,
+            timeline: timeline.clone(),
+            batch: Batch::default(),
+            operations: 0,
+            slots: SlotSet::default(),
+            identities: 0..0,
+            dying: Vec::new(),
+            graveyard: Graveyard::default(),
+            changes: Vec::new(),
+        };
+        Lanes {
+            lanes: stamps.iter().map(|stamp| Mutex::new(lane(stamp)).into()).collect(),
+            next_identity: AtomicU64::new(opens << IDENTITY_SHIFT | 1).into(),
+            turn: in_turn.then(AtomicUsize::default),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.lanes.len()
+    }
+
+    /// The thread's usual lane, or else any that is free.
+    #[inline]
+    pub fn take(&self) -> LaneGuard<'_> {
+        let wanted = self
+            .turn
+            .as_ref()
+            .map_or_else(|| FAVOURITE.get(), |turn| turn.fetch_add(1, Relaxed) % self.len());
+        self.lanes
+            .get(wanted)
+            .and_then(|lane| lane.try_lock())
+            .unwrap_or_else(|| self.search(wanted))
+    }
+
+    #[cold]
+    fn search(&self, wanted: usize) -> LaneGuard<'_> {
+        let mut candidates = (wanted..wanted + self.len()).map(|index| index % self.len());
+        let lane = candidates.find_map(|index| self.lanes[index].try_lock());
+        let lane = lane.unwrap_or_else(|| self.lanes[wanted % self.len()].lock());
+        FAVOURITE.set(lane.stamp.lane() as usize);
+        lane
+    }
+
+    /// Each lane in turn. Collect them to hold them all.
+    pub fn each(&self) -> impl Iterator<Item = LaneGuard<'_>> {
+        self.lanes.iter().map(|lane| lane.lock())
+    }
+}
+
+impl Lane {
+    /// A generation or segment identity that was never used before.
+    #[inline]
+    pub fn identity(&mut self, lanes: &Lanes) -> u64 {
+        self.identities.next().unwrap_or_else(|| {
+            let first = lanes.next_identity.fetch_add(IDENTITY_BATCH, Relaxed);
+            self.identities = first + 1..first + IDENTITY_BATCH;
+            first
+        })
+    }
+
+    /// Ends a reference to a page. The page stays for as long as a snapshot sees the reference.
+    #[inline]
+    pub fn end_reference(&mut self, engine: &Engine, page: Page, life: Range<Epoch>) {
+        if self.timeline.sees(&life) {
+            self.graveyard.pages.push((page, life));
+        } else {
+            self.batch.release(&engine.space, page);
+        }
+    }
+
+    pub fn release_segments(&mut self, engine: &Engine, segments: &[crate::log::Segment]) {
+        for segment in segments {
+            engine
+                .space
+                .metadata_pages(segment.pages, 1)
+                .for_each(|page| self.batch.release(&engine.space, page));
+        }
+    }
+
+    /// Returns everything that it has set aside.
+    pub fn drain(&mut self, engine: &Engine) {
+        self.bury(engine);
+        self.batch.drain(&engine.space);
+        let slots = std::mem::take(&mut self.slots);
+        engine.slots.lock().give(slots.group[0], slots.bits);
+    }
+}

@@ -1,0 +1,170 @@
+//! The commit protocol: the only way an entry gets into a live log.
+//!
+//! An entry proves itself, and carries the checksums of its data. So nothing needs ordering:
+//!
+//! - **One log, one fence.** Data and entries are stored together. Recovery keeps the operation
+//!   only if all of them arrived.
+//! - **Several logs, two fences.** The entries are marked pending, and count only once the lane's
+//!   commit word, stored after the first fence, covers them.
+//!
+//! DRAM changes, and old pages are freed, only after the last fence.
+
+use super::{Op, announce};
+use crate::error::{Errno, Result};
+use crate::format::*;
+use crate::index::Origin;
+use crate::log::{Heading, Segment, take_room};
+use crate::media::Barrier;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+/// A lane flushes its finished mark at least this often, which bounds the numbers that recovery
+/// cannot see.
+pub const MARK_INTERVAL: u64 = 1 << 16;
+
+/// Proof that the staged entries are durable.
+struct Durable;
+
+impl Op<'_> {
+    /// Makes everything staged happen, or nothing.
+    #[inline]
+    pub fn commit(&mut self) -> Result<()> {
+        if self.scratch.draft.entries.is_empty() {
+            return Ok(());
+        }
+        let logs = self.reserve()?;
+        let durable = self.persist(logs > 1)?;
+        self.apply(durable);
+        Ok(())
+    }
+
+    /// Does all that can fail for lack of something, and returns how many logs take part.
+    #[inline]
+    fn reserve(&mut self) -> Result<usize> {
+        self.lane()?;
+        if self.engine.volume.media.losses() > 0 {
+            self.require_sound_pages()?;
+        }
+        let (held, mut logs, mut segments) = (self.locks.held_mut(), 0, 0);
+        held.iter_mut().for_each(|(_, guard)| guard.entries = 0);
+        for drafted in &self.scratch.draft.entries {
+            let guard = &mut held[drafted.target as usize].1;
+            if guard.entries == 0 {
+                (guard.room, guard.started) = (guard.inode().log.room(), false);
+                logs += 1;
+            }
+            guard.entries += 1;
+            segments += usize::from(take_room(&mut guard.room, drafted.lines));
+        }
+        if segments > 0 {
+            self.reserve_segments(segments)?;
+        }
+        Ok(logs)
+    }
+
+    /// Stores that met poisoned memory went nowhere: start again, once its pages are retired.
+    #[cold]
+    fn require_sound_pages(&self) -> Result<()> {
+        let engine = self.engine;
+        let is_news = engine.volume.media.losses() != engine.losses_absorbed.load(Relaxed);
+        let mut pages = self.scratch.taken.iter().flat_map(|run| run.pages());
+        let is_hit = self.stored && pages.any(|page| engine.volume.is_page_lost(page));
+        if is_news && (is_hit || self.transaction.is_none()) { Err(Errno::RETRY) } else { Ok(()) }
+    }
+
+    pub fn reserve_segments(&mut self, count: usize) -> Result<()> {
+        let (engine, claim) = (self.engine, self.claim);
+        while self.scratch.segments.len() < count {
+            let lane = self.lane()?;
+            let pages = lane.batch.take_pair(&engine.space, &engine.volume.layout, claim)?;
+            let identity = lane.identity(&engine.lanes);
+            self.scratch.segments.push(Segment { pages, identity });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn persist(&mut self, several_logs: bool) -> Result<Durable> {
+        let (volume, lane) = (&self.engine.volume, self.lane()?);
+        lane.stamp.0 += 1;
+        let (stamp, epoch) = (lane.stamp, lane.timeline.epoch);
+        self.append(Heading {
+            stamp,
+            epoch: Some(epoch),
+            flags: if several_logs { flag::PENDING } else { 0 },
+        });
+        if several_logs {
+            volume.fence(Barrier::Prepare)?;
+            volume.write_commit_word(stamp);
+            volume.fence(Barrier::CommitWord)?;
+        } else {
+            volume.fence(Barrier::Commit)?;
+        }
+        let mark = finished_mark_address(volume.layout.homes[0], stamp.lane());
+        volume.media.store_word(mark, stamp.to_word(volume.key));
+        if stamp.sequence().is_multiple_of(MARK_INTERVAL) {
+            volume.media.flush(mark, 8, Barrier::FinishedMark);
+        }
+        Ok(Durable)
+    }
+
+    #[inline]
+    fn append(&mut self, heading: Heading) {
+        let (volume, held, scratch) =
+            (&self.engine.volume, self.locks.held_mut(), &mut *self.scratch);
+        for index in 0..scratch.draft.entries.len() {
+            let drafted = scratch.draft.entries[index];
+            let (ino, guard) = &mut held[drafted.target as usize];
+            guard.entries -= 1;
+            let (is_first, is_last) =
+                (!std::mem::replace(&mut guard.started, true), guard.entries == 0);
+            let flags = heading.flags
+                | if is_first { flag::FIRST } else { 0 }
+                | if is_last { flag::LAST } else { 0 };
+            let is_new = is_first && guard.created;
+            let inode = guard.inode_mut();
+            if is_new {
+                inode.log.slot(*ino).create(volume, inode.generation);
+            }
+            let (lines, segments) = (scratch.draft.lines_mut(drafted), inode.log.segments().len());
+            let place = inode.log.append(
+                volume,
+                *ino,
+                lines,
+                Heading { flags, ..heading },
+                &mut scratch.segments,
+            );
+            scratch.draft.entries[index].place = place;
+            if volume.media.losses() > 0 && inode.log.is_lost_at(volume, *ino, place, drafted.lines)
+            {
+                volume.media.fail("both copies of a log lie in bad memory");
+            }
+            guard.grew |= place.segment as usize > segments;
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, _: Durable) {
+        let (engine, held, draft) = (self.engine, self.locks.held_mut(), &mut self.scratch.draft);
+        let lane = &mut **self.lane.as_mut().expect("a commit holds its lane to the end");
+        let (epoch, is_watched) = (lane.timeline.epoch, engine.watched.load(Relaxed));
+        for &drafted in &draft.entries {
+            let (ino, guard) = &mut held[drafted.target as usize];
+            guard.created = false;
+            let (entry, inode) = (draft.entry(drafted), guard.inode_mut());
+            if is_watched {
+                announce::entry(&mut lane.changes, *ino, inode, entry);
+            }
+            let origin = Origin { key: engine.volume.key, epoch, place: drafted.place };
+            inode.apply(entry, origin, |old, death| {
+                lane.end_reference(engine, old.page, old.birth()..death)
+            });
+        }
+        if std::mem::take(&mut self.moves_tree) {
+            engine.tree_version.fetch_add(1, Release);
+        }
+        lane.operations += 1;
+        draft.truncate(0);
+        self.scratch.taken.clear();
+        self.stored = false;
+    }
+}

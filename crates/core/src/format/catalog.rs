@@ -1,0 +1,79 @@
+//! The catalog: facts about the whole pool, kept as the extended attributes of a hidden inode.
+//!
+//! A fact's name is a tag byte and a big-endian `u64`. Its value is little-endian `u64`s, and for
+//! a snapshot its name after them. Catalog entries apply whatever their epoch.
+
+use super::{Epoch, Page, Run};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fact {
+    /// `E` 0: the current epoch. Absent until the first snapshot.
+    Epoch(Epoch),
+    /// `G` address: the address of the group's mirror.
+    Group([Page; 2]),
+    /// `S` epoch: the time, then the name.
+    Snapshot { epoch: Epoch, created: i64, name: Vec<u8> },
+    /// `A` epoch: the last epoch that a rollback to it abandoned.
+    Abandoned { after: Epoch, through: Epoch },
+    /// `R` address: how many pages from there on are never to be used again.
+    Retired(Run),
+    /// `C` 0: the damaged files that the last scrub found, then each member's dirty shutdowns.
+    Scrubbed { damaged: u64, dirty_shutdowns: Vec<u64> },
+}
+
+impl Fact {
+    pub fn name(&self) -> [u8; 9] {
+        let (tag, id) = match self {
+            Fact::Epoch(_) => (b'E', 0),
+            Fact::Group([first, _]) => (b'G', first.address().0),
+            Fact::Snapshot { epoch, .. } => (b'S', epoch.0.into()),
+            Fact::Abandoned { after, .. } => (b'A', after.0.into()),
+            Fact::Retired(run) => (b'R', run.first.address().0),
+            Fact::Scrubbed { .. } => (b'C', 0),
+        };
+        let mut name = [tag; 9];
+        name[1..].copy_from_slice(&u64::to_be_bytes(id));
+        name
+    }
+
+    pub fn value(&self) -> Vec<u8> {
+        let (first, rest) = match self {
+            Fact::Epoch(epoch) | Fact::Abandoned { through: epoch, .. } => (epoch.0.into(), vec![]),
+            Fact::Group([_, mirror]) => (mirror.address().0, vec![]),
+            Fact::Snapshot { created, name, .. } => (*created as u64, name.clone()),
+            Fact::Retired(run) => (run.count.into(), vec![]),
+            Fact::Scrubbed { damaged, dirty_shutdowns } => {
+                (*damaged, dirty_shutdowns.iter().flat_map(|count| count.to_le_bytes()).collect())
+            }
+        };
+        [&first.to_le_bytes()[..], &rest].concat()
+    }
+
+    /// `None` if the bytes are no fact.
+    pub fn parse(name: &[u8], value: &[u8]) -> Option<Fact> {
+        let (tag, id) = name.split_first()?;
+        let id = u64::from_be_bytes(id.try_into().ok()?);
+        let (first, rest) = value.split_first_chunk()?;
+        let first = u64::from_le_bytes(*first);
+        let epoch = |number: u64| {
+            let epoch = Epoch(number.try_into().ok()?);
+            (Epoch::FIRST..=Epoch::LAST).contains(&epoch).then_some(epoch)
+        };
+        Some(match tag {
+            b'E' => Fact::Epoch(epoch(first)?),
+            b'G' => Fact::Group([Page::at(id)?, Page::at(first)?]),
+            b'S' => Fact::Snapshot { epoch: epoch(id)?, created: first as i64, name: rest.into() },
+            b'A' => Fact::Abandoned { after: epoch(id)?, through: epoch(first)? },
+            b'R' => {
+                let run = Run { first: Page::at(id)?, count: first.try_into().ok()? };
+                run.first.0.checked_add(run.count)?;
+                Fact::Retired(run)
+            }
+            b'C' => {
+                let counts = rest.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+                Fact::Scrubbed { damaged: first, dirty_shutdowns: counts.collect() }
+            }
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! The superblock: what the pool is, which devices it spans, and what each chunk is for.
+//!
+//! Every member holds two, at offset 0 and at a power of two far from it. It is a versioned
+//! record: the highest valid version on any member describes the pool.
+
+use super::{PAGE_SIZE, on_media};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::{U32, U64};
+
+pub const MAGIC: [u8; 8] = *b"PMFSPOOL";
+pub const FORMAT_VERSION: u32 = 1;
+
+pub const MAX_MEMBERS: usize = 16;
+pub const MAX_SPANS: usize = 32;
+pub const MAX_ZONES: usize = 112;
+pub const MIN_CHUNK_SIZE: u64 = 128 << 10;
+pub const MAX_CHUNK_SIZE: u64 = 2 << 20;
+
+on_media!(Superblock, PAGE_SIZE, {
+    magic: [u8; 8],
+    /// XXH3-64 of every byte after this field.
+    checksum: U64,
+    format_version: U32,
+    chunk_size: U32,
+    /// Features that a release which does not know them may ignore, may only read, or must refuse.
+    ignorable_features: U64,
+    read_only_features: U64,
+    required_features: U64,
+    /// Where this copy lies, and in which member.
+    own_offset: U64,
+    own_member: U32,
+    /// 0 for checksums alone, 1 for parity, 2 for mirrored data.
+    protection: U32,
+    pool_id: [u8; 16],
+    key: U64,
+    version: U64,
+    /// A member with a lower version has missed writes.
+    oldest_usable_version: U64,
+    opens: U64,
+    lanes: U32,
+    member_count: U32,
+    span_count: U32,
+    zone_count: U32,
+    /// The two header chunks that hold the lanes' words and the first slot group.
+    homes: [U64; 2],
+    checkpoint: CheckpointRoot,
+    /// UTF-8, padded with zeros.
+    label: [u8; 64],
+    reserved: [u8; 24],
+    members: [Member; MAX_MEMBERS],
+    spans: [Span; MAX_SPANS],
+    zones: [Zone; MAX_ZONES],
+});
+
+on_media!(
+    /// Where the checkpoint starts. All zeros if there is none.
+    CheckpointRoot, 24, {
+    address: U64,
+    len: U64,
+    /// `Key::check` of its bytes, with the count of opens as identity and `address` as place.
+    check: U64,
+});
+
+on_media!(Member, 24, {
+    id: U64,
+    backup_offset: U64,
+    /// The NVDIMMs' count when the member joined.
+    dirty_shutdowns: U64,
+});
+
+on_media!(
+    /// Whole chunks of one member. Each span's addresses follow those of the one before.
+    Span, 24, {
+    member: U64,
+    offset: U64,
+    len: U64,
+});
+
+on_media!(
+    /// A row of the chunk table: consecutive chunks of one span with one role.
+    Zone, 24, {
+    first_chunk: U32,
+    chunks: U32,
+    role: U32,
+    reserved: U32,
+    /// For an allocatable zone, where its first page's twin or parity strip lies.
+    partner: U64,
+});
+
+/// The values of `Zone::role`.
+pub mod role {
+    /// Superblocks, lanes and the first slot group; or left empty.
+    pub const HEADER: u32 = 1;
+    /// Data, logs and slot groups.
+    pub const ALLOCATABLE: u32 = 2;
+    /// Twins or parity of allocatable zones.
+    pub const REDUNDANCY: u32 = 3;
+}
+
+impl Superblock {
+    pub fn expected_checksum(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.as_bytes()[16..])
+    }
+
+    /// Whether this is a whole superblock that was written at `offset`.
+    pub fn is_valid_at(&self, offset: u64) -> bool {
+        self.magic == MAGIC
+            && self.own_offset == offset
+            && self.checksum == self.expected_checksum()
+    }
+
+    pub fn members(&self) -> &[Member] {
+        &self.members[..MAX_MEMBERS.min(self.member_count.get() as usize)]
+    }
+
+    pub fn spans(&self) -> &[Span] {
+        &self.spans[..MAX_SPANS.min(self.span_count.get() as usize)]
+    }
+
+    pub fn zones(&self) -> &[Zone] {
+        &self.zones[..MAX_ZONES.min(self.zone_count.get() as usize)]
+    }
+
+    /// The bytes of a member that the pool uses.
+    pub fn member_len(&self, member: usize) -> u64 {
+        let spans = self.spans().iter().filter(|span| span.member == member as u64);
+        spans.map(|span| span.offset.get().saturating_add(span.len.get())).max().unwrap_or(0)
+    }
+
+    pub fn label(&self) -> String {
+        let len = self.label.iter().position(|&byte| byte == 0).unwrap_or(self.label.len());
+        String::from_utf8_lossy(&self.label[..len]).into_owned()
+    }
+
+    pub fn uuid(&self) -> String {
+        let hex = format!("{:032x}", u128::from_be_bytes(self.pool_id));
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    }
+}
+
+/// Every offset at which a device of `len` bytes may hold its second superblock, highest first.
+pub fn backup_offsets(len: u64) -> impl Iterator<Item = u64> {
+    let shifts = MIN_CHUNK_SIZE.ilog2() + 2..63;
+    shifts.rev().map(|shift| 1 << shift).filter(move |offset| offset + PAGE_SIZE as u64 <= len)
+}

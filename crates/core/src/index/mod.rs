@@ -1,0 +1,161 @@
+//! An inode in DRAM: what its log adds up to.
+
+mod apply;
+mod file;
+mod names;
+mod pages;
+mod replay;
+mod undo;
+
+pub use apply::Origin;
+pub use file::{File, MAX_PATCHES, Patch};
+pub use names::{Child, Names};
+pub use pages::{PageMap, PageRef, State};
+pub use replay::Replay;
+pub use undo::Undo;
+
+use crate::buffer::Buffered;
+use crate::error::{Errno, Result};
+use crate::format::{Attributes, Epoch, PAGE_SIZE};
+use crate::log::Log;
+use crate::{Kind, Node, Stat};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use zerocopy::FromZeros;
+
+#[derive(Clone)]
+pub struct Inode {
+    pub generation: u64,
+    /// All zeros until the inode's first entry.
+    pub attributes: Attributes,
+    /// The epochs in which it has had a name. While it has one, the end is [`Inode::ALIVE`].
+    pub life: Range<Epoch>,
+    pub log: Log,
+    pub content: Content,
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    File(File),
+    Directory(Box<Names>),
+}
+
+/// What few inodes have.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub xattrs: BTreeMap<Box<[u8]>, Vec<u8>>,
+    /// Page indexes under writable maps.
+    pub leases: Vec<Range<u64>>,
+    /// It was created without a name, and may still get one.
+    pub linkable: bool,
+    pub buffered: Buffered,
+}
+
+impl Inode {
+    pub const ALIVE: Epoch = Epoch(u32::MAX);
+
+    /// An inode to which no entry has been applied yet.
+    #[inline]
+    pub fn unborn(generation: u64, log: Log) -> Inode {
+        let (attributes, content) = (Attributes::new_zeroed(), Content::File(File::default()));
+        Inode { generation, attributes, life: Epoch(0)..Epoch(0), log, content, extras: None }
+    }
+
+    #[inline]
+    pub fn is_born(&self) -> bool {
+        self.attributes.mode != 0
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        Kind::from_mode(self.attributes.mode.get()).unwrap_or(Kind::File)
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.attributes.size.get()
+    }
+
+    #[inline]
+    pub fn links(&self) -> u32 {
+        self.attributes.links.get()
+    }
+
+    #[inline]
+    pub fn names(&self) -> Result<&Names> {
+        match &self.content {
+            Content::Directory(names) => Ok(names),
+            Content::File(_) => Err(Errno::ENOTDIR),
+        }
+    }
+
+    /// The contents of anything but a directory.
+    #[inline]
+    pub fn file(&self) -> Result<&File> {
+        match &self.content {
+            Content::File(file) => Ok(file),
+            Content::Directory(_) => Err(Errno::EISDIR),
+        }
+    }
+
+    #[inline]
+    pub fn regular_file(&self) -> Result<&File> {
+        self.file()
+            .and_then(|file| if self.kind() == Kind::File { Ok(file) } else { Err(Errno::EINVAL) })
+    }
+
+    /// Its references to pages.
+    pub fn page_refs(&self) -> impl Iterator<Item = PageRef> {
+        self.file().into_iter().flat_map(|file| file.pages.iter()).map(|(_, page)| page)
+    }
+
+    #[inline]
+    pub fn extras(&self) -> Option<&Extras> {
+        self.extras.as_deref()
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub fn xattrs(&self) -> &BTreeMap<Box<[u8]>, Vec<u8>> {
+        static NONE: BTreeMap<Box<[u8]>, Vec<u8>> = BTreeMap::new();
+        self.extras().map_or(&NONE, |extras| &extras.xattrs)
+    }
+
+    /// Fails with `EBUSY` if a writable map covers any of these pages.
+    #[inline]
+    pub fn require_unleased(&self, pages: Range<u64>) -> Result<()> {
+        let overlaps = |lease: &Range<u64>| lease.start < pages.end && pages.start < lease.end;
+        match self.extras() {
+            Some(extras) if extras.leases.iter().any(overlaps) => Err(Errno::EBUSY),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn stat(&self, ino: u64) -> Stat {
+        let (all, kind) = (&self.attributes, self.kind());
+        let is_directory = kind == Kind::Directory;
+        let mut stat = Stat {
+            node: Node { ino, generation: self.generation },
+            kind,
+            permissions: all.mode.get() & 0o7777,
+            uid: all.uid.get(),
+            gid: all.gid.get(),
+            links: self.links(),
+            size: if is_directory { PAGE_SIZE as u64 } else { self.size() },
+            blocks: self.file().map_or(0, File::occupied_pages) * (PAGE_SIZE as u64 / 512),
+            rdev: if is_directory { 0 } else { all.parent_or_device.get() },
+            accessed: all.accessed.into(),
+            modified: all.modified.into(),
+            changed: all.changed.into(),
+            born: all.born.into(),
+        };
+        if let (Some(dirty), Ok(file)) = (self.dirty(), self.file()) {
+            dirty.amend(file, &mut stat);
+        }
+        stat
+    }
+}

@@ -1,0 +1,340 @@
+//! A file's pages: a radix tree from page index to place, checksum and birth.
+//!
+//! Every node is a vector that is only as long as its last child needs, so a dense file costs
+//! little more than twelve bytes a page. A file of one page needs no tree.
+
+use crate::format::{Address, Epoch, Page, PageRecord, page_state};
+use std::ops::Range;
+
+const BITS: u32 = 8;
+const FANOUT: usize = 1 << BITS;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum State {
+    Written = page_state::WRITTEN as isize,
+    Unwritten = page_state::UNWRITTEN as isize,
+    Unprotected = page_state::UNPROTECTED as isize,
+}
+
+/// One file's reference to a page. The default is a hole.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+pub struct PageRef {
+    pub page: Page,
+    pub crc: u32,
+    /// The birth epoch above two bits of state.
+    tag: u32,
+}
+
+impl PageRef {
+    #[inline]
+    pub fn new(record: &PageRecord, birth: Epoch) -> PageRef {
+        let word = record.address_and_state.get();
+        let tag = birth.0 << 2 | (word & page_state::MASK) as u32;
+        PageRef { page: Address(word).page(), crc: record.crc.get(), tag }
+    }
+
+    #[inline]
+    pub fn record(self) -> PageRecord {
+        self.state().record(self.page, self.crc)
+    }
+
+    #[inline]
+    pub fn state(self) -> State {
+        match u64::from(self.tag) & page_state::MASK {
+            page_state::WRITTEN => State::Written,
+            page_state::UNWRITTEN => State::Unwritten,
+            _ => State::Unprotected,
+        }
+    }
+
+    #[inline]
+    pub fn is_unwritten(self) -> bool {
+        self.state() == State::Unwritten
+    }
+
+    /// The first epoch in which the file had this page here.
+    #[inline]
+    pub fn birth(self) -> Epoch {
+        Epoch(self.tag >> 2)
+    }
+
+    #[inline]
+    pub fn born_in(self, birth: Epoch) -> PageRef {
+        PageRef { tag: birth.0 << 2 | self.tag & 3, ..self }
+    }
+
+    #[inline]
+    fn present(self) -> Option<PageRef> {
+        (self.tag != 0).then_some(self)
+    }
+}
+
+impl State {
+    #[inline]
+    pub fn record(self, page: Page, crc: u32) -> PageRecord {
+        PageRecord { address_and_state: (page.address().0 | self as u64).into(), crc: crc.into() }
+    }
+}
+
+#[derive(Clone, Default)]
+pub enum PageMap {
+    #[default]
+    Empty,
+    /// Only the page at index 0.
+    First(PageRef),
+    Tree(Box<Tree>),
+}
+
+#[derive(Clone)]
+pub struct Tree {
+    root: Branch,
+    /// The root's children each cover `1 << shift` pages.
+    shift: u32,
+    len: u64,
+    unwritten: u64,
+}
+
+#[derive(Clone)]
+enum Branch {
+    Leaf(Vec<PageRef>),
+    Fork(Vec<Branch>),
+}
+
+impl PageMap {
+    pub fn len(&self) -> u64 {
+        match self {
+            PageMap::Empty => 0,
+            PageMap::First(_) => 1,
+            PageMap::Tree(tree) => tree.len,
+        }
+    }
+
+    /// Spares most writes a look at the old page, which is a cache miss.
+    #[inline]
+    pub fn has_unwritten(&self) -> bool {
+        match self {
+            PageMap::Empty => false,
+            PageMap::First(first) => first.is_unwritten(),
+            PageMap::Tree(tree) => tree.unwritten > 0,
+        }
+    }
+
+    #[inline]
+    fn cell(&self, index: u64) -> Option<&PageRef> {
+        let tree = match self {
+            PageMap::Empty => return None,
+            PageMap::First(first) => return (index == 0).then_some(first),
+            PageMap::Tree(tree) => tree,
+        };
+        let (mut branch, mut shift, mut index) = (&tree.root, tree.shift, index);
+        loop {
+            match branch {
+                Branch::Leaf(refs) => return refs.get(usize::try_from(index).ok()?),
+                Branch::Fork(children) => {
+                    branch = children.get(usize::try_from(index >> shift).ok()?)?
+                }
+            }
+            index &= (1 << shift) - 1;
+            shift -= BITS;
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, index: u64) -> Option<PageRef> {
+        self.cell(index)?.present()
+    }
+
+    /// Starts fetching what [`PageMap::get`] will need.
+    #[inline]
+    pub fn prefetch(&self, index: u64) {
+        if let Some(cell) = self.cell(index) {
+            crate::media::prefetch(cell);
+        }
+    }
+
+    /// Returns what it replaces. `more` says how many of the following pages will be set next.
+    #[inline]
+    pub fn set(&mut self, index: u64, new: PageRef, more: usize) -> Option<PageRef> {
+        match self {
+            PageMap::Tree(tree) => tree.set(index, new, more),
+            _ if index == 0 && more == 0 => std::mem::replace(self, PageMap::First(new)).get(0),
+            _ => {
+                let root = Branch::Leaf(self.get(0).into_iter().collect());
+                *self = PageMap::Tree(Box::new(Tree {
+                    root,
+                    shift: 0,
+                    len: self.len(),
+                    unwritten: self.has_unwritten().into(),
+                }));
+                self.set(index, new, more)
+            }
+        }
+    }
+
+    pub fn remove(&mut self, range: Range<u64>, mut removed: impl FnMut(PageRef)) {
+        match self {
+            PageMap::First(first) if range.contains(&0) => removed(*first),
+            PageMap::Tree(tree) => {
+                let Tree { root, shift, len, unwritten } = &mut **tree;
+                root.remove(*shift, range, &mut |old| {
+                    *len -= 1;
+                    *unwritten -= u64::from(old.is_unwritten());
+                    removed(old);
+                });
+                if *len > 0 {
+                    return;
+                }
+            }
+            _ => return,
+        }
+        *self = PageMap::Empty;
+    }
+
+    /// The pages in `range`, in order.
+    pub fn range(&self, range: Range<u64>) -> impl Iterator<Item = (u64, PageRef)> {
+        let first = self.leaf_from(range.start);
+        std::iter::successors(first, |(start, refs)| self.leaf_from(start + refs.len() as u64))
+            .take_while(move |&(start, _)| start < range.end)
+            .flat_map(|(start, refs)| (start..).zip(refs))
+            .take_while(move |&(index, _)| index < range.end)
+            .filter_map(|(index, cell)| Some((index, cell.present()?)))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, PageRef)> {
+        self.range(0..u64::MAX)
+    }
+
+    /// The first stored cells at or after `index`, and the index of the first of them.
+    fn leaf_from(&self, index: u64) -> Option<(u64, &[PageRef])> {
+        match self {
+            PageMap::First(first) if index == 0 => Some((0, std::slice::from_ref(first))),
+            PageMap::Tree(tree) => tree.root.leaf_from(tree.shift, index),
+            _ => None,
+        }
+    }
+}
+
+impl Tree {
+    #[inline]
+    fn set(&mut self, mut index: u64, new: PageRef, more: usize) -> Option<PageRef> {
+        while index >> self.shift >= FANOUT as u64 {
+            let old_root = std::mem::replace(&mut self.root, Branch::empty(0));
+            (self.root, self.shift) = (Branch::Fork(vec![old_root]), self.shift + BITS);
+        }
+        let (mut branch, mut shift) = (&mut self.root, self.shift);
+        loop {
+            let position = (index >> shift) as usize;
+            match branch {
+                Branch::Leaf(refs) => {
+                    if position >= refs.len() {
+                        lengthen(refs, position + 1, more, PageRef::default());
+                    }
+                    let old = std::mem::replace(&mut refs[position], new).present();
+                    self.len += u64::from(old.is_none());
+                    self.unwritten += u64::from(new.is_unwritten());
+                    self.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
+                    return old;
+                }
+                Branch::Fork(children) => {
+                    index &= (1 << shift) - 1;
+                    shift -= BITS;
+                    if position >= children.len() {
+                        lengthen(children, position + 1, 0, Branch::empty(shift));
+                    }
+                    branch = &mut children[position];
+                }
+            }
+        }
+    }
+}
+
+/// Grows by quarters, since doubling would waste more memory than the index is allowed.
+fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, more: usize, filler: T) {
+    if len > node.capacity() {
+        let capacity = (len + more).max(len + len / 4 + 1).min(FANOUT);
+        node.reserve_exact(capacity - node.len());
+    }
+    node.resize(len, filler);
+}
+
+impl Branch {
+    fn empty(shift: u32) -> Branch {
+        if shift == 0 { Branch::Leaf(Vec::new()) } else { Branch::Fork(Vec::new()) }
+    }
+
+    /// Tells whether nothing is left.
+    fn remove(&mut self, shift: u32, range: Range<u64>, removed: &mut impl FnMut(PageRef)) -> bool {
+        let (first, end) = (range.start >> shift, range.end.div_ceil(1 << shift));
+        let positions = |len: usize| first.min(len as u64) as usize..end.min(len as u64) as usize;
+        let is_empty = match self {
+            Branch::Leaf(refs) => {
+                let doomed = positions(refs.len());
+                refs[doomed]
+                    .iter_mut()
+                    .filter_map(|cell| std::mem::take(cell).present())
+                    .for_each(removed);
+                refs.iter().all(|cell| cell.present().is_none())
+            }
+            Branch::Fork(children) => {
+                for position in positions(children.len()) {
+                    let base = (position as u64) << shift;
+                    let within = range.start.saturating_sub(base)..range.end - base;
+                    children[position].remove(shift - BITS, within, removed);
+                }
+                children.iter().all(|child| match child {
+                    Branch::Leaf(refs) => refs.is_empty(),
+                    Branch::Fork(children) => children.is_empty(),
+                })
+            }
+        };
+        if is_empty {
+            *self = Branch::empty(shift);
+        }
+        is_empty
+    }
+
+    fn leaf_from(&self, shift: u32, index: u64) -> Option<(u64, &[PageRef])> {
+        let first = usize::try_from(index >> shift).ok()?;
+        match self {
+            Branch::Leaf(refs) => Some((index, refs.get(first..).filter(|rest| !rest.is_empty())?)),
+            Branch::Fork(children) => {
+                children.iter().enumerate().skip(first).find_map(|(position, child)| {
+                    let base = (position as u64) << shift;
+                    let (start, refs) =
+                        child.leaf_from(shift - BITS, index.saturating_sub(base))?;
+                    Some((base + start, refs))
+                })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn it_agrees_with_an_ordered_map_at_every_depth() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for limit in [2, 300, 70_000, 1 << 48] {
+            let (mut pages, mut model) = (PageMap::Empty, BTreeMap::new());
+            for step in 1..2000 {
+                let index = random.u64(..limit);
+                let range = index..index + random.u64(..limit / 8 + 2);
+                let new = PageRef::new(&State::Written.record(Page(step), step), Epoch(1));
+                if random.u8(..8) > 0 {
+                    assert_eq!(pages.set(index, new, 0), model.insert(index, new));
+                } else {
+                    let mut removed = Vec::new();
+                    pages.remove(range.clone(), |old| removed.push(old));
+                    assert!(removed.iter().eq(model.range(range.clone()).map(|(_, old)| old)));
+                    model.retain(|index, _| !range.contains(index));
+                }
+                assert_eq!(pages.get(index), model.get(&index).copied());
+                assert_eq!(pages.len(), model.len() as u64);
+                assert!(pages.range(range.clone()).eq(model.range(range).map(|(&i, &r)| (i, r))));
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Opening, sizing and locking one device.
+
+use super::sysfs::Dax;
+use super::{Backing, Durability, Memory, Region};
+use crate::error::refuse;
+use crate::{Escaped, PoolError, os};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fmt, sync::Arc, thread};
+
+/// Something that a pool can live on.
+#[derive(Clone, Debug)]
+pub enum Device {
+    /// A dax device or a file.
+    Path(PathBuf),
+    /// Memory of this process.
+    Memory(Arc<Memory>),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Device::Path(path) => Escaped(path.as_os_str().as_bytes()).fmt(f),
+            Device::Memory(_) => f.write_str("the memory device"),
+        }
+    }
+}
+
+/// How a device is opened.
+#[derive(Clone, Copy)]
+pub enum Access {
+    /// Without a lock, to see whose it is.
+    Peek,
+    /// Shared with other readers. Waits this long for a writer to leave.
+    Read(Duration),
+    /// Alone. Waits this long for the others to leave.
+    Write(Duration),
+}
+
+impl Device {
+    /// Whether both name the same storage, under whatever names.
+    pub(crate) fn is(&self, other: &Device) -> bool {
+        let identity = |path: &Path| {
+            let file = fs::metadata(path).ok()?;
+            Some(if file.is_file() { (file.dev(), file.ino()) } else { (file.rdev(), 0) })
+        };
+        match (self, other) {
+            (Device::Memory(a), Device::Memory(b)) => Arc::ptr_eq(a, b),
+            (Device::Path(a), Device::Path(b)) => {
+                a == b || identity(a).is_some_and(|a| Some(a) == identity(b))
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn open(&self, access: Access) -> Result<Region, PoolError> {
+        let path = match self {
+            Device::Memory(memory) => return Ok(Region::over_memory(memory)),
+            Device::Path(path) => path,
+        };
+        let cannot_open = |error| PoolError::io(format_args!("open {self}"), error);
+        // Opening some devices has effects, so look first.
+        let metadata = fs::metadata(path).map_err(cannot_open)?;
+        let dax =
+            metadata.file_type().is_char_device().then(|| Dax::find(metadata.rdev())).flatten();
+        if dax.is_none() && !metadata.is_file() {
+            refuse!(Invalid, "{self} is neither a dax device nor a regular file");
+        }
+        let writable = matches!(access, Access::Write(_));
+        let file = File::options().read(true).write(writable).open(path).map_err(cannot_open)?;
+
+        // A lock on a device node misses other nodes of the device; one in sysfs does not.
+        let lock = dax.as_ref().and_then(|dax| File::open(dax.directory()).ok());
+        let lock = lock.map_or_else(|| file.try_clone(), Ok).map_err(cannot_open)?;
+        self.lock(&lock, access)?;
+
+        let absolute = Device::Path(std::path::absolute(path).map_err(cannot_open)?);
+        let (backing, durability) = match &dax {
+            Some(dax) if super::cpu::CAN_FLUSH => (Backing::DevDax, dax.durability()),
+            Some(_) => (Backing::DevDax, Durability::Process),
+            None if os::host_file_system(&file).map_err(cannot_open)?.in_memory => {
+                (Backing::Tmpfs, Durability::Process)
+            }
+            None => (Backing::Disk, Durability::Msync),
+        };
+        let opened = Opened { file, lock, dax, writable };
+        Region::over_file(absolute, opened, backing, durability)
+            .map_err(|error| PoolError::io(format_args!("map {self}"), error))
+    }
+
+    fn lock(&self, file: &File, access: Access) -> Result<(), PoolError> {
+        let start = Instant::now();
+        loop {
+            let (attempt, patience) = match access {
+                Access::Peek => return Ok(()),
+                Access::Read(patience) => (file.try_lock_shared(), patience),
+                Access::Write(patience) => (file.try_lock(), patience),
+            };
+            match attempt {
+                Ok(()) => return Ok(()),
+                Err(TryLockError::Error(error)) => {
+                    return Err(PoolError::io(format_args!("lock {self}"), error));
+                }
+                Err(TryLockError::WouldBlock) if start.elapsed() >= patience => refuse!(
+                    Busy,
+                    "{self} is in use by another process or handle; unmount or close it there first"
+                ),
+                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+
+    /// Creates an empty file if nothing is there, and tells whether it did.
+    pub(crate) fn create_if_missing(&self) -> Result<bool, PoolError> {
+        let Device::Path(path) = self else { return Ok(false) };
+        if path.exists() {
+            return Ok(false);
+        }
+        let create = || {
+            if std::path::absolute(path)?.parent() == Some(Path::new("/dev")) {
+                // A mistyped device name must not become a file in RAM.
+                return Err(std::io::Error::from_raw_os_error(libc::ENOENT));
+            }
+            File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            // The name must survive a power cut too.
+            std::path::absolute(path)?.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
+        };
+        create().map_err(|error| PoolError::io(format_args!("create {self}"), error))?;
+        Ok(true)
+    }
+}
+
+/// An open device or file.
+pub struct Opened {
+    pub file: File,
+    pub lock: File,
+    pub dax: Option<Dax>,
+    pub writable: bool,
+}
+
+impl Opened {
+    pub fn len(&self) -> std::io::Result<u64> {
+        match &self.dax {
+            Some(dax) => dax.size().ok_or_else(|| std::io::Error::other("sysfs gives no size")),
+            None => Ok(self.file.metadata()?.len()),
+        }
+    }
+
+    /// Makes a file at least `len` bytes long, with real blocks behind every one of them.
+    pub fn reserve(&self, device: &Device, len: u64) -> Result<(), PoolError> {
+        let cannot =
+            |error| PoolError::io(format_args!("allocate {len} bytes for {device}"), error);
+        let before = self.file.metadata().map_err(cannot)?;
+        let needed = len.saturating_sub(before.blocks() * 512);
+        if self.dax.is_some() || needed == 0 && before.len() >= len {
+            return Ok(());
+        }
+        let available = os::host_file_system(&self.file).map_err(cannot)?.available;
+        if let Some(available) = available.filter(|&available| available < needed) {
+            refuse!(
+                NoRoom,
+                "no room for {device}: it needs {needed} more bytes, and its file system has \
+                 {available}; free some space or choose a smaller size"
+            );
+        }
+        os::allocate(&self.file, len).and_then(|()| self.file.sync_all()).map_err(|error| {
+            _ = self.file.set_len(before.len());
+            cannot(error)
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! Ranges of address space, and the files mapped into them.
+#![allow(unsafe_code)]
+
+use crate::os::Process;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::{io, ptr};
+
+pub const HUGE_PAGE: usize = 2 << 20;
+const MADV_COLLAPSE: i32 = 25;
+
+/// Aligned address space, unmapped on drop. Forked children do not inherit what is placed in it.
+pub struct AddressSpace {
+    reserved: *mut libc::c_void,
+    reserved_len: usize,
+    base: *mut u8,
+    len: usize,
+    process: Process,
+}
+
+// SAFETY: it only owns a range of addresses; access to them is the business of its users.
+unsafe impl Send for AddressSpace {}
+// SAFETY: as above.
+unsafe impl Sync for AddressSpace {}
+
+/// How a file is placed in an [`AddressSpace`].
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub writable: bool,
+    /// With `MAP_SYNC`, which only a DAX file system accepts.
+    pub synchronous: bool,
+}
+
+impl AddressSpace {
+    /// Reserves `len` bytes, which cannot be touched until something is placed there.
+    pub fn reserve(len: usize, alignment: usize) -> io::Result<AddressSpace> {
+        let reserved_len = len.saturating_add(alignment);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the kernel picks unused addresses.
+        let reserved =
+            unsafe { libc::mmap(ptr::null_mut(), reserved_len, libc::PROT_NONE, flags, -1, 0) };
+        if reserved == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let base = reserved.cast::<u8>().map_addr(|at| at.next_multiple_of(alignment));
+        Ok(AddressSpace { reserved, reserved_len, base, len, process: Process::current() })
+    }
+
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// Maps `file` from `offset` on over `range`.
+    pub fn place(
+        &mut self,
+        range: Range<usize>,
+        file: &File,
+        offset: u64,
+        how: Placement,
+    ) -> io::Result<()> {
+        assert!(range.end <= self.len);
+        let protection = libc::PROT_READ | if how.writable { libc::PROT_WRITE } else { 0 };
+        let sharing = match how.synchronous {
+            true => libc::MAP_SHARED_VALIDATE | libc::MAP_SYNC,
+            false => libc::MAP_SHARED,
+        };
+        let (at, flags) = (self.base.wrapping_add(range.start).cast(), sharing | libc::MAP_FIXED);
+        // SAFETY: the range is ours, and `&mut self` shows that nothing borrows from it.
+        let placed = unsafe {
+            libc::mmap(at, range.len(), protection, flags, file.as_raw_fd(), offset as _)
+        };
+        if placed == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        self.advise(range, libc::MADV_DONTFORK)
+    }
+
+    /// Sets up page tables ahead of use, with huge pages where the kernel can. Best effort.
+    pub fn prefault(&self, range: Range<usize>, collapse: bool) {
+        if collapse {
+            // The kernel collapses only a range that holds a page already.
+            _ = self.advise(range.start..range.start + 1, libc::MADV_POPULATE_READ);
+            _ = self.advise(range.clone(), MADV_COLLAPSE);
+        }
+        if self.advise(range.clone(), libc::MADV_POPULATE_WRITE).is_err() {
+            _ = self.advise(range, libc::MADV_POPULATE_READ);
+        }
+    }
+
+    /// Writes every dirty page to its file, and waits.
+    pub fn msync(&self) -> io::Result<()> {
+        // SAFETY: the range is ours, and the call changes no byte.
+        succeeded(unsafe { libc::msync(self.base.cast(), self.len, libc::MS_SYNC) })
+    }
+
+    fn advise(&self, range: Range<usize>, advice: i32) -> io::Result<()> {
+        assert!(range.end <= self.len);
+        let at = self.base.wrapping_add(range.start).cast();
+        // SAFETY: the range is ours, and no advice given in this file changes a byte.
+        succeeded(unsafe { libc::madvise(at, range.len(), advice) })
+    }
+}
+
+/// Whether `file` lies on a DAX file system.
+pub fn accepts_map_sync(file: &File) -> bool {
+    let how = Placement { writable: false, synchronous: true };
+    AddressSpace::reserve(HUGE_PAGE, HUGE_PAGE)
+        .is_ok_and(|mut space| space.place(0..HUGE_PAGE, file, 0, how).is_ok())
+}
+
+fn succeeded(status: i32) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Drop for AddressSpace {
+    fn drop(&mut self) {
+        // In a forked child the range has holes, and something else may live in them by now.
+        if self.process.is_current() {
+            // SAFETY: the range is ours, and nothing borrows from it any more.
+            unsafe { libc::munmap(self.reserved, self.reserved_len) };
+        }
+    }
+}

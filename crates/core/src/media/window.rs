@@ -1,0 +1,175 @@
+//! Pages of the pool, seen as one contiguous slice.
+#![allow(unsafe_code)]
+
+use super::mapping::{AddressSpace, HUGE_PAGE};
+use super::{Barrier, Media, Spot, cpu};
+use crate::error::{Errno, Result, require};
+use crate::format::{LINE_SIZE, PAGE_SIZE, Run};
+use crate::{Durability, Tap};
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+/// A run of pages, and where it lies in the window.
+struct Pane {
+    bytes: Range<usize>,
+    device: usize,
+    offset: u64,
+}
+
+pub struct Window {
+    base: NonNull<u8>,
+    panes: Vec<Pane>,
+    /// Its own mapping, so that a fault in it is the program's, as with `mmap`.
+    _space: Option<AddressSpace>,
+    needs_flush: bool,
+}
+
+// SAFETY: it only names memory; its users decide who may touch it.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
+
+impl Media {
+    /// The unit in which runs can be joined into a window; `None` if only one run can be shown.
+    pub fn window_granule(&self) -> Option<usize> {
+        self.regions.iter().try_fold(PAGE_SIZE, |unit, region| Some(unit.max(region.granule()?)))
+    }
+
+    /// Joins `runs`. They must meet at multiples of [`Media::window_granule`].
+    pub fn window(&self, runs: &[Run], writable: bool) -> Result<Window> {
+        let mut panes: Vec<Pane> = Vec::new();
+        for run in runs {
+            let Spot { device, offset, .. } = self.find(run.first.address()).ok_or(Errno::EIO)?;
+            let len = run.count as usize * PAGE_SIZE;
+            match panes.last_mut() {
+                Some(last)
+                    if (last.device, last.offset + last.bytes.len() as u64) == (device, offset) =>
+                {
+                    last.bytes.end += len;
+                }
+                last => {
+                    let start = last.map_or(0, |last| last.bytes.end);
+                    panes.push(Pane { bytes: start..start + len, device, offset });
+                }
+            }
+        }
+        let first = panes.first().ok_or(Errno::EINVAL)?;
+        let (base, space) = match self.window_granule() {
+            Some(granule) => self.map_panes(&panes, granule, writable)?,
+            None => {
+                require(panes.len() == 1, Errno::EOPNOTSUPP)?;
+                (self.regions[first.device].at(first.offset, first.bytes.len()), None)
+            }
+        };
+        let needs_flush = self.regions.iter().any(|region| region.durability != Durability::Fence);
+        Ok(Window {
+            base: NonNull::new(base).ok_or(Errno::ENOMEM)?,
+            panes,
+            _space: space,
+            needs_flush,
+        })
+    }
+
+    fn map_panes(
+        &self,
+        panes: &[Pane],
+        granule: usize,
+        writable: bool,
+    ) -> Result<(*mut u8, Option<AddressSpace>)> {
+        // Start as far into a huge page as the first run does, so that huge pages can be used.
+        let alignment = granule.max(HUGE_PAGE);
+        let lead = panes[0].offset as usize % alignment;
+        let len = (lead + panes[panes.len() - 1].bytes.end).next_multiple_of(granule);
+        let mut space = AddressSpace::reserve(len, alignment)?;
+        for (index, pane) in panes.iter().enumerate() {
+            let (start, slack) = (lead + pane.bytes.start, pane.offset as usize % granule);
+            require(start % granule == slack && (index == 0 || slack == 0), Errno::EOPNOTSUPP)?;
+            let range = start - slack..(lead + pane.bytes.end).next_multiple_of(granule);
+            let region = &self.regions[pane.device];
+            region.place(&mut space, range.clone(), pane.offset - slack as u64, writable)?;
+            if region.backing != super::Backing::Disk {
+                space.prefault(range, false);
+            }
+        }
+        Ok((space.base().wrapping_add(lead), Some(space)))
+    }
+}
+
+impl Window {
+    /// Valid while the window and its media live.
+    pub fn base(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    fn at(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(
+            range.start <= range.end && range.end <= self.panes[self.panes.len() - 1].bytes.end
+        );
+        self.base().wrapping_add(range.start)
+    }
+
+    /// Makes the ordinary stores to `range` durable.
+    #[inline]
+    pub fn persist(&self, media: &Media, range: Range<usize>) -> Result<()> {
+        self.flush(media, range);
+        media.fence(Barrier::MapPersist)
+    }
+
+    #[inline]
+    fn flush(&self, media: &Media, range: Range<usize>) {
+        if range.is_empty() {
+            return;
+        }
+        if self.needs_flush {
+            // SAFETY: `at` checks the range.
+            unsafe { cpu::flush(self.at(&range), range.len()) };
+        }
+        if let Some(tap) = &media.tap {
+            let lines = range.start / LINE_SIZE * LINE_SIZE..range.end.next_multiple_of(LINE_SIZE);
+            self.report(media, &**tap, lines, true);
+        }
+    }
+
+    /// Stores `data` durably, bypassing the cache wherever it fills a line.
+    ///
+    /// # Safety
+    /// The window must be writable, and nothing else may use the range meanwhile.
+    #[inline]
+    pub unsafe fn write(&self, media: &Media, offset: usize, data: &[u8]) -> Result<()> {
+        let end = offset + data.len();
+        let first_line = offset.next_multiple_of(LINE_SIZE).min(end);
+        let lines = first_line..(end / LINE_SIZE * LINE_SIZE).max(first_line);
+        for edge in
+            [offset..lines.start, lines.end..end].into_iter().filter(|edge| !edge.is_empty())
+        {
+            // SAFETY: `at` checks the range, and the caller has it to itself.
+            unsafe { ptr::copy(data[edge.start - offset..].as_ptr(), self.at(&edge), edge.len()) };
+            self.flush(media, edge);
+        }
+        // SAFETY: as above, and these are whole lines.
+        unsafe {
+            (media.code.stream)(self.at(&lines), data[lines.start - offset..].as_ptr(), lines.len())
+        };
+        if let Some(tap) = &media.tap {
+            self.report(media, &**tap, lines, false);
+        }
+        media.fence(Barrier::MapPersist)
+    }
+
+    /// Shows the tap stores that did not go through the media.
+    #[cold]
+    fn report(&self, media: &Media, tap: &dyn Tap, range: Range<usize>, cached: bool) {
+        for pane in &self.panes {
+            let part = range.start.max(pane.bytes.start)..range.end.min(pane.bytes.end);
+            if !part.is_empty() {
+                let offset = pane.offset + (part.start - pane.bytes.start) as u64;
+                let mut bytes = vec![0; part.len()];
+                media.regions[pane.device].read(offset, &mut bytes);
+                tap.store(pane.device, offset, &bytes, cached);
+                if cached {
+                    tap.flush(pane.device, offset, part.len(), Barrier::MapPersist);
+                }
+            }
+        }
+    }
+}

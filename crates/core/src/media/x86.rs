@@ -1,0 +1,222 @@
+//! x86-64: flush, fence, and copies fused with CRC-32C.
+//!
+//! With VPCLMULQDQ the checksum is folded out of the very registers that carry the data. Without
+//! it, four CRC32 chains run over the quarters of the page and are joined at the end.
+#![allow(unsafe_code)]
+
+use super::PageBytes;
+use super::routine::{self, Code, Routine};
+use crate::format::{LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
+use std::arch::{asm, is_x86_feature_detected as has, x86_64::*};
+use std::mem::transmute;
+use std::sync::LazyLock;
+
+pub const CAN_FLUSH: bool = true;
+
+#[inline]
+pub fn fence() {
+    // SAFETY: every x86-64 has SSE.
+    unsafe { _mm_sfence() }
+}
+
+#[inline]
+pub fn prefetch<T>(place: *const T) {
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(place.cast()) }
+}
+
+/// Writes back the lines of a mapped range.
+pub unsafe fn flush(start: *const u8, len: usize) {
+    #[allow(unused_unsafe, reason = "CPUID is a safe function only in recent compilers")]
+    // SAFETY: every x86-64 has CPUID.
+    static FEATURES: LazyLock<u32> = LazyLock::new(|| unsafe { __cpuid_count(7, 0).ebx });
+    let (clwb, clflushopt) = (*FEATURES & 1 << 24 != 0, *FEATURES & 1 << 23 != 0);
+    for line in (start.addr() & !(LINE_SIZE - 1)..start.addr() + len).step_by(LINE_SIZE) {
+        // SAFETY: the caller vouches that the line is mapped, and the CPU has the instruction.
+        unsafe {
+            if clwb {
+                asm!("clwb [{}]", in(reg) line, options(nostack));
+            } else if clflushopt {
+                asm!("clflushopt [{}]", in(reg) line, options(nostack));
+            } else {
+                asm!("clflush [{}]", in(reg) line, options(nostack));
+            }
+        }
+    }
+}
+
+// What a page function does with the bytes that it has loaded.
+const DISCARD: u8 = 0;
+const COPY: u8 = 1;
+const STREAM: u8 = 2;
+
+/// How far ahead of its loads a read prefetches; it runs on into the next page.
+const LOOKAHEAD: usize = 2048;
+
+#[inline(always)]
+fn look_ahead<const SINK: u8>(page: *const u8, next: *const u8, offset: usize) {
+    if SINK != STREAM {
+        match offset + LOOKAHEAD {
+            ahead @ ..PAGE_SIZE => prefetch(page.wrapping_add(ahead)),
+            ahead => prefetch(next.wrapping_add(ahead - PAGE_SIZE)),
+        }
+    }
+}
+
+/// x to the power `n`, modulo the CRC-32C polynomial, with its bits reflected.
+const fn power(mut n: usize) -> u64 {
+    let mut remainder: u32 = 1 << 31;
+    while n > 0 {
+        remainder = remainder >> 1 ^ if remainder & 1 == 1 { 0x82f6_3b78 } else { 0 };
+        n -= 1;
+    }
+    remainder as u64
+}
+
+/// The factors that move the two halves of 16 bytes forward by `bytes`.
+const fn fold_factors(bytes: usize) -> __m128i {
+    // SAFETY: any 16 bytes are a vector.
+    unsafe { transmute([power(8 * bytes + 31), power(8 * bytes - 33)]) }
+}
+
+/// Defines the functions for one vector width: the plain stream, and the page with four chains.
+macro_rules! chained {
+    ($module:ident, $features:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {
+        mod $module {
+            use super::*;
+            pub const WIDTH: usize = size_of::<$vector>();
+
+            #[inline]
+            #[target_feature(enable = $features)]
+            pub unsafe fn pass<const SINK: u8>(to: *mut u8, from: *const u8, at: usize) -> $vector {
+                // SAFETY: the caller vouches for a vector at `at` on both sides.
+                unsafe {
+                    let vector = $load(from.add(at).cast());
+                    match SINK {
+                        COPY => $store(to.add(at).cast(), vector),
+                        STREAM => $stream(to.add(at).cast(), vector),
+                        _ => {}
+                    }
+                    vector
+                }
+            }
+
+            #[target_feature(enable = $features)]
+            pub unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+                for at in (0..len).step_by(WIDTH) {
+                    // SAFETY: the caller vouches for whole lines on both sides.
+                    unsafe { pass::<STREAM>(to, from, at) };
+                }
+            }
+
+            #[target_feature(enable = $features)]
+            pub fn parity(page: &PageBytes) -> [u8; STRIP_SIZE] {
+                routine::parity(page)
+            }
+
+            #[target_feature(enable = $features, enable = "sse4.2,pclmulqdq")]
+            pub unsafe fn page<const SINK: u8>(
+                to: *mut u8,
+                from: *const u8,
+                next: *const u8,
+            ) -> u32 {
+                const QUARTER: usize = PAGE_SIZE / 4;
+                let checked = if SINK == COPY { to.cast_const() } else { from };
+                let mut crcs = [u64::from(u32::MAX), 0, 0, 0];
+                for line in (0..QUARTER).step_by(LINE_SIZE) {
+                    for (quarter, crc) in crcs.iter_mut().enumerate() {
+                        let line = quarter * QUARTER + line;
+                        if SINK != STREAM {
+                            prefetch(next.wrapping_add(line));
+                        }
+                        // SAFETY: the caller vouches for both pages, and the line lies in them.
+                        unsafe {
+                            for at in (0..LINE_SIZE).step_by(WIDTH) {
+                                pass::<SINK>(to, from, line + at);
+                            }
+                            for word in checked.add(line).cast::<[u64; 8]>().read_unaligned() {
+                                *crc = _mm_crc32_u64(*crc, word);
+                            }
+                        }
+                    }
+                }
+                let factor = _mm_cvtsi64_si128(const { power(8 * QUARTER - 33) } as i64);
+                let joined = crcs[1..].iter().fold(crcs[0], |earlier, later| {
+                    let moved =
+                        _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(earlier as i64), factor);
+                    _mm_crc32_u64(0, _mm_cvtsi128_si64(moved) as u64) ^ later
+                });
+                !(joined as u32)
+            }
+        }
+    };
+}
+
+chained!(sse, "sse2", __m128i, _mm_loadu_si128, _mm_storeu_si128, _mm_stream_si128);
+chained!(avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256);
+chained!(avx512, "avx512f", __m512i, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_stream_si512);
+
+/// Defines a page function that folds four vectors at a time by carry-less multiplication.
+macro_rules! folded {
+    ($name:ident, $module:ident, $features:literal, $spread:ident, $widen:ident, $clmul:ident, $xor:ident) => {
+        #[target_feature(enable = $features, enable = "vpclmulqdq,sse4.2")]
+        unsafe fn $name<const SINK: u8>(to: *mut u8, from: *const u8, next: *const u8) -> u32 {
+            use $module::{WIDTH, pass};
+            let fold = |sum, factors, data| {
+                $xor($xor($clmul::<0x00>(sum, factors), $clmul::<0x11>(sum, factors)), data)
+            };
+            let take = |at: usize| {
+                if at.is_multiple_of(LINE_SIZE) {
+                    look_ahead::<SINK>(from, next, at);
+                }
+                // SAFETY: the caller vouches for both pages, and the vector lies in them.
+                unsafe { pass::<SINK>(to, from, at) }
+            };
+            let mut sums = [take(0), take(WIDTH), take(2 * WIDTH), take(3 * WIDTH)];
+            sums[0] = $xor(sums[0], $widen(_mm_cvtsi32_si128(-1)));
+            let by_four = $spread(const { fold_factors(4 * WIDTH) });
+            for round in 1..PAGE_SIZE / (4 * WIDTH) {
+                for (lane, sum) in sums.iter_mut().enumerate() {
+                    *sum = fold(*sum, by_four, take((4 * round + lane) * WIDTH));
+                }
+            }
+            let by_two = $spread(const { fold_factors(2 * WIDTH) });
+            let (even, odd) = (fold(sums[0], by_two, sums[2]), fold(sums[1], by_two, sums[3]));
+            let sum = fold(even, $spread(const { fold_factors(WIDTH) }), odd);
+            // SAFETY: a vector is just its words.
+            let words: [u64; WIDTH / 8] = unsafe { transmute(sum) };
+            !(words.into_iter().fold(0, |crc, word| _mm_crc32_u64(crc, word)) as u32)
+        }
+    };
+}
+
+#[rustfmt::skip]
+folded!(folded_avx2, avx2, "avx2",
+    _mm256_broadcastsi128_si256, _mm256_zextsi128_si256, _mm256_clmulepi64_epi128, _mm256_xor_si256);
+#[rustfmt::skip]
+folded!(folded_avx512, avx512, "avx512f",
+    _mm512_broadcast_i32x4, _mm512_zextsi128_si512, _mm512_clmulepi64_epi128, _mm512_xor_si512);
+
+pub fn code(routine: Routine) -> Option<Code> {
+    macro_rules! code {
+        ($module:ident, $($page:ident)::+) => {
+            Code {
+                stream: $module::stream,
+ parity: $module::parity,
+                stream_page: $($page)::+::<STREAM>,
+                copy_page: $($page)::+::<COPY>,
+                checksum_page: $($page)::+::<DISCARD>,
+            }
+        };
+    }
+    let (runs, code) = match routine {
+        Routine::Avx512Clmul => {
+            (has!("avx512f") && has!("vpclmulqdq"), code!(avx512, folded_avx512))
+        }
+        Routine::Avx2Clmul => (has!("avx2") && has!("vpclmulqdq"), code!(avx2, folded_avx2)),
+        Routine::Avx512 => (has!("avx512f"), code!(avx512, avx512::page)),
+        Routine::Avx2 => (has!("avx2"), code!(avx2, avx2::page)),
+        Routine::Sse42 | Routine::Portable => (true, code!(sse, sse::page)),
+    };
+    (runs && has!("sse4.2") && has!("pclmulqdq")).then_some(code)
+}

@@ -1,0 +1,123 @@
+//! Modes, owners, times and sizes.
+
+use super::acl::{self, Acl};
+use super::create::{SET_GID, SET_UID};
+use crate::commit::{Held, Op};
+use crate::engine::Engine;
+use crate::error::{Errno, Result, require};
+use crate::format::{Attributes, Moment, SAME_TIME};
+use crate::index::Inode;
+use crate::log::Entry;
+use crate::space::Claim;
+use crate::{Kind, Node, Stat, Time};
+use std::sync::atomic::Ordering::Relaxed;
+
+const DAY: i64 = 24 * 60 * 60;
+
+/// A new value for a time.
+#[derive(Clone, Copy, Debug)]
+pub enum SetTime {
+    /// The time of the operation.
+    Now,
+    /// This time.
+    To(Time),
+}
+
+/// The attributes to change. The change time is always set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SetAttributes {
+    /// The low twelve bits of the mode. An access ACL follows them.
+    pub permissions: Option<u32>,
+    /// The owner.
+    pub uid: Option<u32>,
+    /// The group.
+    pub gid: Option<u32>,
+    /// The size. It also sets the modification time, unless that is given.
+    pub size: Option<u64>,
+    /// The access time.
+    pub accessed: Option<SetTime>,
+    /// The modification time.
+    pub modified: Option<SetTime>,
+    /// Clears set-uid, and set-gid if the group may execute. Directories keep both.
+    pub drop_set_id: bool,
+}
+
+pub(super) fn without_set_id(mode: u32) -> u32 {
+    mode & !SET_UID & !if mode & 0o010 != 0 { SET_GID } else { 0 }
+}
+
+impl Op<'_> {
+    pub fn set_attributes(&mut self, node: Node, changes: &SetAttributes) -> Result<Stat> {
+        let held = self.lock(node)?;
+        let (mut all, time) = (self.inode(held).attributes, self.engine.clock.now());
+        let resolve = |new: SetTime| match new {
+            SetTime::Now => Ok(Time::from_nanos(time).into()),
+            SetTime::To(time) => require(time.is_valid(), Errno::EINVAL).map(|()| time.into()),
+        };
+        self.claim = Claim::Exchange;
+        if let Some(size) = changes.size {
+            self.stage_batch(held, &[], Some(size), time)?;
+            (all.size, all.modified) = (size.into(), resolve(SetTime::Now)?);
+        }
+        all.changed = resolve(SetTime::Now)?;
+        let implied = all;
+        all.accessed = changes.accessed.map_or(Ok(all.accessed), resolve)?;
+        all.modified = changes.modified.map_or(Ok(all.modified), resolve)?;
+        all.uid = changes.uid.map_or(all.uid, Into::into);
+        all.gid = changes.gid.map_or(all.gid, Into::into);
+        if let Some(permissions) = changes.permissions {
+            all.mode = (all.mode.get() & !0o7777 | permissions & 0o7777).into();
+            if let Some(access) =
+                self.inode(held).xattrs().get(acl::ACCESS).and_then(|bytes| Acl::parse(bytes).ok())
+            {
+                self.stage_xattr(
+                    held,
+                    acl::ACCESS,
+                    &access.with_permissions(permissions).encode(),
+                    SAME_TIME,
+                );
+            }
+        }
+        if changes.drop_set_id && self.inode(held).kind() != Kind::Directory {
+            all.mode = without_set_id(all.mode.get()).into();
+        }
+        if changes.size.is_none() || all != implied {
+            self.stage(held, Entry::Attributes(&all));
+        }
+        self.publish()?;
+        Ok(self.stat(held))
+    }
+
+    /// Comes before any entry that changes other attributes.
+    pub(super) fn stage_mode(&mut self, held: Held, mode: u32) {
+        let all = self.inode(held).attributes;
+        if all.mode != mode {
+            self.stage(held, Entry::Attributes(&Attributes { mode: mode.into(), ..all }));
+        }
+    }
+}
+
+impl Engine {
+    /// Whether a read should set the access time, under the rules of `relatime`.
+    #[inline]
+    pub fn atime_is_stale(&self, inode: &Inode) -> bool {
+        self.relatime.load(Relaxed) && inode.dirty().is_none() && {
+            let [accessed, modified, changed] =
+                [inode.attributes.accessed, inode.attributes.modified, inode.attributes.changed]
+                    .map(Time::from);
+            let now = Time::from_nanos(self.clock.now());
+            accessed != now
+                && (accessed <= modified.max(changed) || accessed.seconds < now.seconds - DAY)
+        }
+    }
+
+    /// The read has succeeded, and stays so if the time cannot be written.
+    #[cold]
+    pub fn set_accessed(&self, node: Node) {
+        _ = self.run(|op| {
+            let held = op.lock_buffered(node)?;
+            op.stage(held, Entry::Accessed(&Moment { time: self.clock.now().into() }));
+            op.publish().or_else(|errno| require(errno == Errno::ENOSPC, errno))
+        });
+    }
+}

@@ -1,0 +1,232 @@
+//! Reading a file. Every byte is verified, and what can be repaired is.
+
+use crate::engine::Engine;
+use crate::error::{Errno, Result, require};
+use crate::files::Access;
+use crate::format::{Epoch, PAGE_SIZE, Page};
+use crate::index::{File, Inode, PageRef, State};
+use crate::log::{END_INDEX, INLINE_SCRATCH};
+use crate::media::{Barrier, PageBytes};
+use crate::volume::Health;
+use crate::{Kind, Node, Pool};
+use std::sync::atomic::Ordering::Relaxed;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+
+/// The bytes of a locked inode.
+#[derive(Clone, Copy)]
+pub struct Contents<'a> {
+    engine: &'a Engine,
+    /// Its number in the present, which is also that of its log.
+    ino: u64,
+    pub inode: &'a Inode,
+    pub file: &'a File,
+}
+
+impl Engine {
+    /// Fails unless the inode is of this `kind`, or is being created.
+    #[inline]
+    pub fn contents<'a>(
+        &'a self,
+        node: Node,
+        inode: &'a Inode,
+        kind: Kind,
+    ) -> Result<Contents<'a>> {
+        let file = inode.file()?;
+        require(inode.kind() == kind, Errno::EINVAL)?;
+        Ok(Contents { engine: self, ino: node.seen_in(Epoch(0)).ino, inode, file })
+    }
+
+    /// Rewrites a page whose right bytes are known. The caller holds a reference to it.
+    #[cold]
+    pub fn repair_page(&self, ino: u64, page: Page, bytes: &PageBytes) {
+        if self.may_write() && !self.volume.is_page_lost(page) {
+            self.volume.write_page(page, bytes);
+            if self.volume.fence(Barrier::Repair).is_ok() {
+                self.events.data_repairs.fetch_add(1, Relaxed);
+                ::log::warn!("{}: repaired a page of inode {ino}", self.volume.name());
+            }
+        }
+    }
+}
+
+impl Contents<'_> {
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.inode.dirty().map_or(self.inode.size(), |dirty| dirty.size)
+    }
+
+    #[inline]
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let len = self.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
+        let (mut rest, mut index, mut skip) =
+            (&mut buffer[..len], offset / PAGE, (offset % PAGE) as usize);
+        while !rest.is_empty() {
+            let part;
+            (part, rest) = rest.split_at_mut(rest.len().min(PAGE_SIZE - skip));
+            match <&mut PageBytes>::try_from(&mut *part) {
+                Ok(whole) => self.read_page(index, whole, !rest.is_empty())?,
+                Err(_) => {
+                    let mut page = Aligned([0; PAGE_SIZE]);
+                    self.read_page(index, &mut page.0, !rest.is_empty())?;
+                    part.copy_from_slice(&page.0[skip..][..part.len()]);
+                }
+            }
+            (index, skip) = (index + 1, 0);
+        }
+        Ok(len)
+    }
+
+    pub fn read_to_end(&self, out: &mut Vec<u8>) -> Result<usize> {
+        let (start, len) = (out.len(), usize::try_from(self.size()).map_err(|_| Errno::ENOMEM)?);
+        out.try_reserve_exact(len.next_multiple_of(PAGE_SIZE)).map_err(|_| Errno::ENOMEM)?;
+        let pages = self.size().div_ceil(PAGE);
+        // A page at a time, so that the zeros are overwritten while they are in the first cache.
+        let outcome = (0..pages).try_for_each(|index| {
+            out.resize(out.len() + PAGE_SIZE, 0);
+            self.read_page(index, out.last_chunk_mut().ok_or(Errno::ENOMEM)?, index + 1 < pages)
+        });
+        out.truncate(if outcome.is_ok() { start + len } else { start });
+        outcome.map(|()| len)
+    }
+
+    /// A page as a reader sees it. `goes_on` says that the next one will be read too.
+    #[inline]
+    pub fn read_page(&self, index: u64, bytes: &mut PageBytes, goes_on: bool) -> Result<()> {
+        match self.inode.dirty().and_then(|dirty| dirty.page(index)) {
+            None => self.read_durable_page(index, bytes, goes_on),
+            Some(buffered) => {
+                if !buffered.is_whole() {
+                    self.read_durable_page(index, bytes, goes_on)?;
+                }
+                buffered.overlay(bytes);
+                Ok(())
+            }
+        }
+    }
+
+    /// A page as the medium has it.
+    #[inline]
+    pub fn read_durable_page(
+        &self,
+        index: u64,
+        bytes: &mut PageBytes,
+        goes_on: bool,
+    ) -> Result<()> {
+        let volume = &self.engine.volume;
+        match self.file.pages.get(index).map(|page| (page, page.state())) {
+            None | Some((_, State::Unwritten)) => bytes.fill(0),
+            Some((PageRef { page, crc, .. }, State::Written)) => {
+                let next =
+                    goes_on.then(|| self.file.pages.get(index + 1)).flatten().map(|next| next.page);
+                match volume.read_page(page, crc, bytes, next) {
+                    Health::Sound => {}
+                    Health::Rebuilt => self.engine.repair_page(self.ino, page, bytes),
+                    Health::Lost => return Err(self.lost(index)),
+                }
+            }
+            Some((PageRef { page, .. }, State::Unprotected)) => {
+                volume.read(page.address(), bytes);
+                if volume.is_lost(page.address(), PAGE_SIZE) {
+                    return Err(self.lost(index));
+                }
+            }
+        }
+        if self.file.patches.is_empty() { Ok(()) } else { self.apply_patches(index, bytes) }
+    }
+
+    fn apply_patches(&self, index: u64, bytes: &mut PageBytes) -> Result<()> {
+        let (volume, log, patches) =
+            (&self.engine.volume, &self.inode.log, self.file.patches_on(index));
+        patches.clone().for_each(|patch| {
+            log.prefetch_inline(volume, self.ino, patch.place(), patch.bytes().len())
+        });
+        let mut scratch = None;
+        for patch in patches {
+            let scratch = scratch.get_or_insert([0; INLINE_SCRATCH]);
+            match log.read_inline(
+                volume,
+                self.ino,
+                patch.place(),
+                &mut bytes[patch.bytes()],
+                scratch,
+            ) {
+                Ok(None) => {}
+                Ok(Some(repair)) => self.engine.repair_metadata(self.ino, &[repair]),
+                Err(_) => return Err(self.lost(index)),
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn lost(&self, index: u64) -> Errno {
+        self.engine
+            .unrepairable(self.ino, format_args!("the page at byte {} is lost", index * PAGE))
+    }
+
+    /// Whether the page at `index` lies in the pool with exactly the file's bytes.
+    pub fn is_sound(&self, index: u64) -> bool {
+        let (volume, is_buffered) = (
+            &self.engine.volume,
+            self.inode.dirty().is_some_and(|dirty| dirty.page(index).is_some()),
+        );
+        self.file.pages.get(index).is_some_and(|page| {
+            page.state() == State::Written
+                && !(is_buffered
+                    || self.file.is_patched(index)
+                    || volume.is_lost(page.page.address(), PAGE_SIZE))
+                && volume.checksum(page.page) == page.crc
+        })
+    }
+
+    /// The first page from `index` on that holds data.
+    pub fn next_data(&self, index: u64) -> Option<u64> {
+        let patched =
+            self.file.patches.iter().map(|patch| patch.index()).filter(|&patched| patched >= index);
+        let nearest =
+            patched.chain(self.inode.dirty().and_then(|dirty| dirty.next_page(index))).min();
+        let mut pages = self.file.pages.range(index..nearest.unwrap_or(END_INDEX));
+        pages.find(|(_, page)| page.state() != State::Unwritten).map(|(index, _)| index).or(nearest)
+    }
+
+    pub fn holds_data(&self, index: u64) -> bool {
+        self.file.pages.get(index).is_some_and(|page| page.state() != State::Unwritten)
+            || self.file.is_patched(index)
+            || self.inode.dirty().is_some_and(|dirty| dirty.page(index).is_some())
+    }
+}
+
+/// A page on the stack that no vector access straddles a line of.
+#[repr(align(64))]
+pub struct Aligned(pub PageBytes);
+
+impl Pool {
+    /// Appends the whole file to `out`, as of one moment.
+    pub fn read_to_end(&self, node: Node, out: &mut Vec<u8>) -> Result<usize> {
+        self.consult(node, |inode| {
+            self.engine().contents(node, inode, Kind::File)?.read_to_end(out)
+        })
+    }
+
+    /// `SEEK_DATA`. Pages that are allocated but unwritten count as holes.
+    pub fn seek_data(&self, node: Node, offset: u64) -> Result<u64> {
+        self.inspect(node, |inode| {
+            let contents = self.engine().contents(node, inode, Kind::File)?;
+            let found = contents.next_data(offset / PAGE).map(|index| offset.max(index * PAGE));
+            found.filter(|&found| found < contents.size()).ok_or(Errno::ENXIO)
+        })
+    }
+
+    /// `SEEK_HOLE`. The end of the file counts as a hole.
+    pub fn seek_hole(&self, node: Node, offset: u64) -> Result<u64> {
+        self.inspect(node, |inode| {
+            let contents = self.engine().contents(node, inode, Kind::File)?;
+            require(offset < contents.size(), Errno::ENXIO)?;
+            let hole = (offset / PAGE..END_INDEX)
+                .find(|&index| !contents.holds_data(index))
+                .unwrap_or(END_INDEX);
+            Ok((hole * PAGE).clamp(offset, contents.size()))
+        })
+    }
+}

@@ -1,0 +1,300 @@
+//! Turns new contents for a file into pages and entries.
+//!
+//! Data is never overwritten: a whole page goes to a free page, and part of a page either goes into
+//! the log or is merged with the old page into a free one. Only an unwritten page is written in
+//! place, since it reads as zeros until its entry counts. Each page may be given to a writer once.
+
+use super::Contents;
+use super::read::Aligned;
+use crate::commit::{Held, Op};
+use crate::error::Result;
+use crate::format::*;
+use crate::index::{MAX_PATCHES, State};
+use crate::log::{Entry, inline_lines};
+use crate::media::PageBytes;
+use crate::space::LARGE_WRITE_PAGES;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+/// A page is folded rather than overwritten inline more often than this.
+const PATCHES_PER_PAGE: usize = 6;
+
+/// Bytes for part of one page.
+#[derive(Clone, Copy)]
+pub struct Piece<'a> {
+    pub start: usize,
+    pub bytes: &'a [u8],
+}
+
+impl Piece<'_> {
+    #[inline]
+    fn end(&self) -> usize {
+        self.start + self.bytes.len()
+    }
+}
+
+pub struct Writer<'a, 'e> {
+    pub op: &'a mut Op<'e>,
+    held: Held,
+    time: i64,
+    min_size: u64,
+    /// The pages from `first_index` on that have no entry yet.
+    first_index: u64,
+    records: SmallVec<[PageRecord; MAX_ENTRY_PAGES]>,
+    patches: usize,
+}
+
+impl<'a, 'e> Writer<'a, 'e> {
+    /// Its entries for pages will make the file at least `min_size` long.
+    #[inline]
+    pub fn new(op: &'a mut Op<'e>, held: Held, time: i64, min_size: u64) -> Self {
+        Writer { op, held, time, min_size, first_index: 0, records: SmallVec::new(), patches: 0 }
+    }
+
+    #[inline]
+    pub fn contents(&self) -> Result<Contents<'_>> {
+        let inode = self.op.inode(self.held);
+        self.op.engine.contents(self.op.node(self.held), inode, inode.kind())
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        let (mut index, start) = (offset / PAGE, (offset % PAGE) as usize);
+        let (head, rest) =
+            data.split_at(if start == 0 { 0 } else { data.len().min(PAGE_SIZE - start) });
+        let (pages, tail) = rest.as_chunks();
+        if !head.is_empty() {
+            self.pieces(index, &[Piece { start, bytes: head }])?;
+            index += 1;
+        }
+        self.pages(index, pages)?;
+        if !tail.is_empty() {
+            self.pieces(index + pages.len() as u64, &[Piece { start: 0, bytes: tail }])?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn pages(&mut self, mut index: u64, mut pages: &[PageBytes]) -> Result<()> {
+        let engine = self.op.engine;
+        let is_throttled = pages.len() >= LARGE_WRITE_PAGES && !engine.throttles.is_empty();
+        while !pages.is_empty() {
+            let run = self.place(index, pages.len())?;
+            let member = is_throttled
+                .then(|| engine.volume.layout.zone(run.first))
+                .flatten()
+                .map(|zone| zone.member);
+            let _permit = member.map(|member| engine.throttles[member].enter());
+            self.op.stored = true;
+            for (page, bytes) in run.pages().zip(pages) {
+                self.record(
+                    index,
+                    State::Written.record(page, engine.volume.write_page(page, bytes)),
+                );
+                index += 1;
+            }
+            pages = &pages[run.count as usize..];
+        }
+        Ok(())
+    }
+
+    /// Where up to `wanted` pages from `index` on should be written.
+    #[inline]
+    fn place(&mut self, index: u64, wanted: usize) -> Result<Run> {
+        let (volume, pages) = (&self.op.engine.volume, &self.op.inode(self.held).file()?.pages);
+        if !pages.has_unwritten() {
+            pages.prefetch(index);
+            return self.take(index, wanted);
+        }
+        let is_usable = |page: &crate::index::PageRef| {
+            page.state() == State::Unwritten && !volume.is_page_lost(page.page)
+        };
+        let mut unwritten = pages
+            .range(index..index + wanted.min(MAX_ENTRY_PAGES) as u64)
+            .filter(|(_, page)| is_usable(page));
+        match unwritten.next() {
+            Some((next, page)) if next == index => {
+                let follows = |(offset, found): &(u32, (u64, crate::index::PageRef))| {
+                    (found.0, found.1.page) == (index + u64::from(*offset), page.page + *offset)
+                };
+                Ok(Run {
+                    first: page.page,
+                    count: 1 + (1..).zip(unwritten).take_while(follows).count() as u32,
+                })
+            }
+            next => {
+                drop(unwritten);
+                self.take(
+                    index,
+                    next.map_or(wanted.min(MAX_ENTRY_PAGES), |(next, _)| (next - index) as usize),
+                )
+            }
+        }
+    }
+
+    /// Takes up to `wanted` free pages for `index`. A large file's pages lie as far into their
+    /// chunks as they do into the file, so that it can be mapped with huge pages.
+    #[inline]
+    pub fn take(&mut self, index: u64, wanted: usize) -> Result<Run> {
+        let (engine, inode, claim) = (self.op.engine, self.op.inode(self.held), self.op.claim);
+        let chunk = engine.volume.layout.chunk_pages;
+        let within = index as u32 & (chunk - 1);
+        let wanted = wanted.min((chunk - within) as usize) as u32;
+        let pages = &inode.file()?.pages;
+        let grows = index * PAGE >= inode.size()
+            || wanted as usize >= LARGE_WRITE_PAGES && pages.get(index).is_none();
+        if wanted == chunk || grows && index + u64::from(wanted) >= u64::from(chunk / 2) {
+            let previous = match self.records.last() {
+                Some(last) if self.end_index() == index => {
+                    Some(Address(last.address_and_state.get()).page())
+                }
+                _ => index
+                    .checked_sub(1)
+                    .and_then(|previous| pages.get(previous))
+                    .map(|previous| previous.page),
+            };
+            let goal = previous
+                .map(|previous| previous + 1)
+                .filter(|goal| within > 0 && goal.0 & (chunk - 1) == within);
+            if (within == 0 || goal.is_some())
+                && let Some(run) =
+                    self.op.lane()?.batch.take_stream(&engine.space, goal, wanted, claim)
+            {
+                self.op.scratch.taken.push(run);
+                return Ok(run);
+            }
+        }
+        self.op.take_pages(wanted)
+    }
+
+    /// Writes `pieces`, in order, over one page.
+    #[inline]
+    pub fn pieces(&mut self, index: u64, pieces: &[Piece<'_>]) -> Result<()> {
+        if !self.suits_the_log(index, pieces)? {
+            return self.merge(index, pieces);
+        }
+        for piece in pieces {
+            let inline = Inline {
+                time: self.time.into(),
+                offset: (index * PAGE + piece.start as u64).into(),
+            };
+            self.op.stage(self.held, Entry::Inline(&inline, piece.bytes));
+        }
+        self.patches += pieces.len();
+        Ok(())
+    }
+
+    #[inline]
+    fn suits_the_log(&self, index: u64, pieces: &[Piece<'_>]) -> Result<bool> {
+        let inode = self.op.inode(self.held);
+        let (file, log) = (inode.file()?, &inode.log);
+        let lines: usize = pieces.iter().map(|piece| inline_lines(piece.bytes.len())).sum();
+        // A transaction cannot read back what is in no log yet.
+        let is_possible = self.op.transaction.is_none()
+            && lines <= inline_lines(MAX_ENTRY_BYTES)
+            && pieces.iter().all(|piece| piece.bytes.len() <= MAX_ENTRY_BYTES)
+            && file.patches.len() + self.patches + pieces.len() <= MAX_PATCHES
+            && !(file.pages.has_unwritten()
+                && file.pages.get(index).is_some_and(|page| page.state() == State::Unwritten));
+        // Spilling out of the slot costs two pages, and the data only one.
+        let is_cheaper = !log.segments().is_empty()
+            || lines + usize::from(!inode.is_born()) <= log.room().into();
+        let is_due_to_fold = || match pieces {
+            [only] if index * PAGE + only.start as u64 >= inode.size() => {
+                only.end() == PAGE_SIZE && file.is_patched(index)
+            }
+            _ => !self.op.is_pressed && file.patches_on(index).count() >= PATCHES_PER_PAGE,
+        };
+        Ok(is_possible && is_cheaper && !is_due_to_fold())
+    }
+
+    /// Writes a whole page that has `pieces` over the old contents.
+    pub fn merge(&mut self, index: u64, pieces: &[Piece<'_>]) -> Result<()> {
+        let (contents, mut page) = (self.contents()?, Aligned([0; PAGE_SIZE]));
+        // Not reading what is all replaced also lets a write replace a damaged page.
+        let old_len = contents.inode.size().saturating_sub(index * PAGE).min(PAGE) as usize;
+        let covered = pieces
+            .iter()
+            .fold(0, |end, piece| if piece.start <= end { end.max(piece.end()) } else { end });
+        if covered < old_len {
+            contents.read_durable_page(index, &mut page.0, false)?;
+        }
+        pieces
+            .iter()
+            .for_each(|piece| page.0[piece.start..piece.end()].copy_from_slice(piece.bytes));
+        self.pages(index, std::slice::from_ref(&page.0))
+    }
+
+    /// Zeroes part of a page, if it holds anything.
+    pub fn zero(&mut self, index: u64, bytes: Range<usize>) -> Result<()> {
+        if bytes.is_empty() || !self.contents()?.holds_data(index) {
+            return Ok(());
+        }
+        self.merge(index, &[Piece { start: bytes.start, bytes: &[0; PAGE_SIZE][bytes] }])
+    }
+
+    /// If the file has nearly as many inline writes as it may, folds the oldest page that this
+    /// writer will not get.
+    #[inline]
+    pub fn make_room_for_patches(&mut self, is_spared: impl Fn(u64) -> bool) -> Result<()> {
+        let file = self.op.inode(self.held).file()?;
+        if file.patches.len() + 8 > MAX_PATCHES
+            && !self.op.is_pressed
+            && let Some(oldest) =
+                file.patches.iter().map(|patch| patch.index()).find(|&index| !is_spared(index))
+        {
+            // A damaged page elsewhere is no reason to fail this write.
+            _ = self.merge(oldest, &[]);
+            self.flush();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn record(&mut self, index: u64, record: PageRecord) {
+        if self.end_index() != index || self.records.len() == MAX_ENTRY_PAGES {
+            self.flush();
+            self.first_index = index;
+        }
+        self.records.push(record);
+    }
+
+    #[inline]
+    fn end_index(&self) -> u64 {
+        self.first_index + self.records.len() as u64
+    }
+
+    /// Drops whole pages, and makes the file `size` long.
+    pub fn punch(&mut self, pages: Range<u64>, size: u64) {
+        self.flush();
+        let (first_index, end_index) = (pages.start.into(), pages.end.max(pages.start).into());
+        self.op.stage(
+            self.held,
+            Entry::Punch(&Punch {
+                time: self.time.into(),
+                size: size.into(),
+                first_index,
+                end_index,
+            }),
+        );
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if !self.records.is_empty() {
+            let pages = Pages {
+                time: self.time.into(),
+                min_size: self.min_size.into(),
+                first_index: self.first_index.into(),
+            };
+            self.op.stage(self.held, Entry::Pages(&pages, &self.records));
+            self.records.clear();
+        }
+    }
+
+    #[inline]
+    pub fn finish(&mut self) {
+        self.flush();
+    }
+}

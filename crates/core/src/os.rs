@@ -1,0 +1,92 @@
+//! Small system calls that the standard library lacks.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Nanoseconds since 1970, as of the kernel's last tick.
+#[inline]
+#[allow(clippy::useless_conversion, reason = "the fields are narrower on 32-bit targets")]
+pub fn coarse_time() -> i64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in `now`.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
+    i64::from(now.tv_sec).saturating_mul(1_000_000_000).saturating_add(now.tv_nsec.into())
+}
+
+/// The effective user and group.
+pub fn owner() -> (u32, u32) {
+    // SAFETY: neither call has preconditions.
+    unsafe { (libc::geteuid(), libc::getegid()) }
+}
+
+/// The NUMA node that the calling thread runs on.
+pub fn numa_node() -> Option<u32> {
+    let (mut cpu, mut node) = (0u32, 0u32);
+    // SAFETY: the call fills in the two integers and ignores its third argument.
+    let failed = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0usize) };
+    (failed == 0).then_some(node)
+}
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// The process that opened something, as opposed to its forked children.
+pub struct Process(u32);
+
+impl Process {
+    pub fn current() -> Process {
+        extern "C" fn count_fork() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        static WATCH: Once = Once::new();
+        // SAFETY: the handler only touches an atomic, which is safe in a forked child.
+        WATCH.call_once(|| unsafe { _ = libc::pthread_atfork(None, None, Some(count_fork)) });
+        Process(FORKS.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+}
+
+/// What matters about the file system under a file.
+pub struct HostFileSystem {
+    pub in_memory: bool,
+    /// `None` where it sets no limit.
+    pub available: Option<u64>,
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between targets")]
+pub fn host_file_system(file: &File) -> io::Result<HostFileSystem> {
+    const MEMORY_MAGICS: [u32; 3] = [0x0102_1994, 0x8584_58f6, 0x9584_58f6]; // tmpfs, ramfs, hugetlbfs
+    let mut facts = MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: the call fills in `facts`, which is read only if it succeeded.
+    let facts = unsafe {
+        if libc::fstatfs(file.as_raw_fd(), facts.as_mut_ptr()) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        facts.assume_init()
+    };
+    Ok(HostFileSystem {
+        in_memory: MEMORY_MAGICS.contains(&(facts.f_type as u32)),
+        available: (facts.f_blocks != 0).then(|| facts.f_bavail as u64 * facts.f_bsize as u64),
+    })
+}
+
+/// Gives a file real blocks up to `len`, so that storing to its mapping cannot raise SIGBUS.
+pub fn allocate(file: &File, len: u64) -> io::Result<()> {
+    let len = len.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EFBIG))?;
+    loop {
+        // SAFETY: the call takes no pointers.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            errno => return Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Writes and reads the checkpoint. It is only ever a shortcut: without it, the logs are read.
+
+use super::{Facts, Inventory};
+use crate::engine::Engine;
+use crate::format::*;
+use crate::snapshot::Graveyard;
+use crate::space::{Bitmap, Shares, SlotSet};
+use crate::volume::Volume;
+use std::ops::Range;
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// What a page holds after the address of the next.
+const PAYLOAD: usize = PAGE_SIZE - 8;
+
+impl Engine {
+    /// Stores the checkpoint, unfenced, if there is room. Every lane must be held and drained.
+    pub fn write_checkpoint(&self, graveyard: &Graveyard, opens: u64) -> Option<CheckpointRoot> {
+        let (map, slots, shares) = (self.space.lock(), self.slots.lock(), self.space.shares.all());
+        let counts = [
+            map.bits.0.len(),
+            slots.groups().len(),
+            shares.len(),
+            graveyard.pages.len(),
+            graveyard.inodes.len(),
+        ];
+        let mut bytes = counts.map(|count| U64::new(count as u64)).as_bytes().to_vec();
+        bytes.extend(map.bits.0.iter().flat_map(|word| word.to_le_bytes()));
+        for free in slots.groups() {
+            let record = GroupRecord {
+                address: free.group[0].address().0.into(),
+                free_slots: free.bits.into(),
+            };
+            bytes.extend_from_slice(record.as_bytes());
+        }
+        for (page, extra) in shares {
+            let record =
+                ShareRecord { address: page.address().0.into(), extra_references: extra.into() };
+            bytes.extend_from_slice(record.as_bytes());
+        }
+        let graves = graveyard.pages.iter().map(|(page, life)| (page.address().0, life));
+        for (subject, life) in graves.chain(graveyard.inodes.iter().map(|(ino, life)| (*ino, life)))
+        {
+            let record = HeldRecord {
+                subject: subject.into(),
+                birth: life.start.0.into(),
+                death: life.end.0.into(),
+            };
+            bytes.extend_from_slice(record.as_bytes());
+        }
+
+        let needed = bytes.len().div_ceil(PAYLOAD);
+        let pages: Vec<_> =
+            map.bits.runs(0..self.volume.layout.pages).flat_map(Run::pages).take(needed).collect();
+        (pages.len() == needed).then_some(())?;
+        for (index, payload) in bytes.chunks(PAYLOAD).enumerate() {
+            let mut page = [0; PAGE_SIZE];
+            page[..8].copy_from_slice(
+                &pages.get(index + 1).map_or(0, |next| next.address().0).to_le_bytes(),
+            );
+            page[8..][..payload.len()].copy_from_slice(payload);
+            self.volume.write(
+                pages[index].address(),
+                &page[..(8 + payload.len()).next_multiple_of(LINE_SIZE)],
+            );
+        }
+        let (address, len) = (pages[0].address(), bytes.len() as u64);
+        Some(CheckpointRoot {
+            address: address.0.into(),
+            len: len.into(),
+            check: self.volume.key.check(opens, address, &bytes).into(),
+        })
+    }
+}
+
+/// `None` if there is no checkpoint, or anything is wrong with it.
+pub fn read(volume: &Volume, facts: &Facts) -> Option<Inventory> {
+    let (layout, bytes) = (&volume.layout, chain(volume)?);
+    let (header, mut rest) = CheckpointHeader::ref_from_prefix(&bytes).ok()?;
+    let free = array::<U64>(&mut rest, header.free_words)?;
+    let groups = array::<GroupRecord>(&mut rest, header.groups)?;
+    (free.len() == layout.pages.div_ceil(64) as usize && groups.len() == facts.groups.len())
+        .then_some(())?;
+
+    let mut inventory = Inventory::new(
+        Bitmap(free.iter().map(|word| word.get()).collect()),
+        Shares::new(layout.pages),
+    );
+    for (record, &group) in groups.iter().zip(&facts.groups) {
+        (record.address == group[0].address().0).then_some(())?;
+        inventory.slots.add_group(SlotSet { group, bits: record.free_slots.get() });
+    }
+    let used_page = |address: U64| {
+        layout.allocatable_page(address.get()).filter(|&page| !inventory.free.get(page))
+    };
+    let life =
+        |held: &HeldRecord| -> Range<Epoch> { Epoch(held.birth.get())..Epoch(held.death.get()) };
+    for share in array::<ShareRecord>(&mut rest, header.shares)? {
+        inventory.shares.add(used_page(share.address)?, share.extra_references.get());
+    }
+    for grave in array::<HeldRecord>(&mut rest, header.graves)? {
+        inventory.graveyard.pages.push((used_page(grave.subject)?, life(grave)));
+    }
+    let corpses = array::<HeldRecord>(&mut rest, header.corpses)?;
+    inventory
+        .graveyard
+        .inodes
+        .extend(corpses.iter().map(|corpse| (corpse.subject.get(), life(corpse))));
+    Some(Inventory { counts_retired: true, ..inventory })
+}
+
+fn array<'a, T: FromBytes + zerocopy::Immutable + zerocopy::KnownLayout>(
+    bytes: &mut &'a [u8],
+    count: U64,
+) -> Option<&'a [T]> {
+    let (array, rest) =
+        <[T]>::ref_from_prefix_with_elems(bytes, count.get().try_into().ok()?).ok()?;
+    *bytes = rest;
+    Some(array)
+}
+
+fn chain(volume: &Volume) -> Option<Vec<u8>> {
+    let root = volume.superblock.checkpoint;
+    let (mut bytes, mut next, mut last) = (Vec::new(), root.address.get(), None);
+    while root.len > bytes.len() as u64 {
+        // Its pages ascend, which also rules out a cycle.
+        let page =
+            volume.layout.allocatable_page(next).filter(|&page| last.replace(page) < Some(page))?;
+        let mut contents = [0; PAGE_SIZE];
+        volume.read(page.address(), &mut contents);
+        let (link, payload) = contents.split_first_chunk()?;
+        next = u64::from_le_bytes(*link);
+        bytes.extend_from_slice(
+            &payload[..(root.len.get() - bytes.len() as u64).min(PAYLOAD as u64) as usize],
+        );
+    }
+    let check =
+        volume.key.check(volume.superblock.opens.get(), Address(root.address.get()), &bytes);
+    (!bytes.is_empty() && root.check == check).then_some(bytes)
+}

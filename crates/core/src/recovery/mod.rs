@@ -1,0 +1,171 @@
+//! Finds out what a pool holds: from the checkpoint after a clean close, or else from every log.
+//!
+//! The scan only reads, and returns a plan. A read-only open does not apply the plan, and keeps the
+//! verdict instead.
+
+pub mod checkpoint;
+mod claims;
+mod facts;
+mod scan;
+
+pub use facts::Facts;
+pub use scan::Findings;
+
+use crate::commit::MARK_INTERVAL;
+use crate::error::Result;
+use crate::format::*;
+use crate::log::Verdict;
+use crate::media::Barrier;
+use crate::snapshot::Graveyard;
+use crate::space::{Bitmap, Shares, SlotSet, Slots, group_of};
+use crate::volume::{Health, Volume};
+use claims::Claims;
+use scan::Scanner;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Another thread is worth starting for this many slot groups.
+const GROUPS_PER_THREAD: usize = 16;
+
+/// What is free, and what snapshots hold.
+pub struct Inventory {
+    pub free: Bitmap,
+    pub shares: Shares,
+    pub slots: Slots,
+    pub graveyard: Graveyard,
+    /// Whether the retired pages have been given their reference.
+    pub counts_retired: bool,
+}
+
+impl Inventory {
+    fn new(free: Bitmap, shares: Shares) -> Inventory {
+        Inventory {
+            free,
+            shares,
+            slots: Slots::default(),
+            graveyard: Graveyard::default(),
+            counts_retired: false,
+        }
+    }
+}
+
+pub struct Recovery {
+    pub findings: Findings,
+    /// Why the pool must not be written: some pages that look free may not be.
+    pub damage: Option<String>,
+}
+
+/// Reads every log, and adds the torn operations to `verdict`.
+pub fn scan(
+    volume: &Volume,
+    facts: &Facts,
+    verdict: &mut Verdict,
+    adopts: bool,
+    threads: bool,
+) -> (Inventory, Recovery) {
+    let claims = Claims::new(volume.layout.pages);
+    let group_pages =
+        facts.groups.iter().flatten().flat_map(|&first| Run { first, count: GROUP_PAGES }.pages());
+    group_pages.for_each(|page| claims.metadata(page));
+    let mut findings = scan_groups(volume, facts, verdict, &claims, adopts, threads);
+
+    // Only the newest operation of a lane can have been in flight. Any other that lacks its data
+    // has finished and been damaged since, which must never roll the file back.
+    let doubtful = std::mem::take(&mut findings.doubtful);
+    let is_newest =
+        |stamp: &Stamp| findings.newest.get(stamp.lane() as usize) == Some(&stamp.sequence());
+    verdict.torn.extend(doubtful.iter().map(|(_, stamp)| *stamp).filter(is_newest));
+    let mut scanner = Scanner::new(volume, verdict, &facts.timeline, &claims, adopts);
+    scanner.is_final = true;
+    for (slot, _) in doubtful {
+        let group = [group_of(slot.ino), Page(slot.mirror_page.0 / GROUP_PAGES * GROUP_PAGES)];
+        scanner.scan(SlotSet { group, bits: SlotSet::bit(slot.ino) });
+    }
+    findings.absorb(scanner.findings);
+
+    let (free, shares, overlaps) = claims.finish();
+    let mut inventory = Inventory {
+        graveyard: std::mem::take(&mut findings.graveyard),
+        ..Inventory::new(free, shares)
+    };
+    facts.groups.iter().for_each(|&group| inventory.slots.add_group(SlotSet { group, bits: 0 }));
+    findings.free_slots.drain(..).for_each(|free| inventory.slots.give(free.group[0], free.bits));
+    let damage = match findings.damage.first() {
+        Some((ino, damage)) => Some(format!("inode {ino} is damaged: {damage}")),
+        None if overlaps => Some("a log lies in a page that something else uses".into()),
+        None if findings.balance != 0 => Some("its names and its inodes disagree".into()),
+        None => None,
+    };
+    (inventory, Recovery { findings, damage })
+}
+
+fn scan_groups(
+    volume: &Volume,
+    facts: &Facts,
+    verdict: &Verdict,
+    claims: &Claims,
+    adopts: bool,
+    threads: bool,
+) -> Findings {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut scanner = Scanner::new(volume, verdict, &facts.timeline, claims, adopts);
+        while let Some(&group) = facts.groups.get(next.fetch_add(1, Relaxed)) {
+            scanner.scan(SlotSet::whole(group));
+        }
+        if adopts {
+            // A failure sticks, and fails the fences that follow.
+            _ = volume.fence(Barrier::Adopt);
+        }
+        scanner.findings
+    };
+    let mut helpers = if threads { facts.groups.len() / GROUPS_PER_THREAD } else { 0 };
+    if helpers > 0 {
+        helpers =
+            helpers.min(std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1));
+    }
+    std::thread::scope(|scope| {
+        let spawn = |_| {
+            std::thread::Builder::new().name("pmfs-recovery".into()).spawn_scoped(scope, work).ok()
+        };
+        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
+        let mut findings = work();
+        for helper in helpers {
+            findings.absorb(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        findings
+    })
+}
+
+/// Flushes the commit words, which decided what the scan accepted, ahead of the next fence.
+pub fn adopt_commit_words(volume: &Volume) {
+    let len = volume.superblock.lanes.get() as usize * LINE_SIZE;
+    volume
+        .layout
+        .homes
+        .into_iter()
+        .for_each(|home| volume.adopt(commit_word_address(home, 0), len));
+}
+
+/// Applies the plan, and returns where each lane resumes.
+///
+/// What was accepted is written again, since after a kill it may be only in the cache, and after a
+/// power cut only in one copy. What was rejected is erased before the lanes move past it.
+pub fn apply(volume: &Volume, findings: &Findings) -> Result<Vec<Stamp>> {
+    findings.rewrites.iter().for_each(|repair| volume.write(repair.address, &repair.lines));
+    let mut bytes = [0; PAGE_SIZE];
+    for &(page, crc) in &findings.pages_to_rewrite {
+        if volume.read_page(page, crc, &mut bytes, None) != Health::Lost {
+            volume.write_page(page, &bytes);
+        }
+    }
+    findings.lines_to_erase.iter().for_each(|&line| volume.write(line, &[ERASED_BYTE; LINE_SIZE]));
+    findings.slots_to_erase.iter().for_each(|slot| slot.erase(volume));
+    volume.fence(Barrier::Erase)?;
+
+    // The gap covers the numbers that were used and left no trace.
+    let resume = |(lane, newest): (u32, &u64)| Stamp::new(lane, newest + 16 * MARK_INTERVAL);
+    let stamps: Vec<_> = (0..).zip(&findings.newest).map(resume).collect();
+    stamps.iter().for_each(|&stamp| volume.write_commit_word(stamp));
+    volume.fence(Barrier::Resume)?;
+    Ok(stamps)
+}

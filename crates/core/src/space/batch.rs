@@ -1,0 +1,137 @@
+//! A lane's own free pages, so that most operations never touch the shared map.
+
+use super::{Allocator, Claim};
+use crate::error::{Errno, Result};
+use crate::format::{Page, Run};
+use crate::volume::{Layout, Protection};
+use std::collections::VecDeque;
+
+/// Pages move between a lane and the map this many at a time.
+const BATCH: u32 = 64;
+const MIRROR_BATCH: u32 = 16;
+
+#[derive(Default)]
+pub struct Batch {
+    pages: VecDeque<Run>,
+    /// For the second copies of log segments.
+    mirrors: Run,
+    /// What follows the last page of a growing file.
+    ahead: Run,
+    freed: Vec<Page>,
+    /// The members that were near when these pages were taken.
+    near: u32,
+}
+
+impl Batch {
+    /// Up to `count` consecutive pages.
+    #[inline]
+    pub fn take(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<Run> {
+        self.stay_near(space);
+        if self.pages.is_empty() {
+            self.refill(space, count, claim)?;
+        }
+        let front = self.pages.front_mut().ok_or(Errno::ENOSPC)?;
+        let run = front.split_front(count);
+        if front.count == 0 {
+            self.pages.pop_front();
+        }
+        Ok(run)
+    }
+
+    #[inline]
+    fn stay_near(&mut self, space: &Allocator) {
+        let near = space.near_members();
+        if near != self.near {
+            self.drain(space);
+            self.near = near;
+        }
+    }
+
+    fn refill(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<()> {
+        let mut map = space.lock();
+        self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
+        let mut wanted = space.grant(&map, count.min(8 * BATCH), BATCH, claim)?;
+        while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
+            wanted -= run.count;
+            self.pages.push_back(run);
+        }
+        Ok(())
+    }
+
+    /// Up to `count` pages at `goal`, or from the start of a whole chunk if there is no goal.
+    #[inline]
+    pub fn take_stream(
+        &mut self,
+        space: &Allocator,
+        goal: Option<Page>,
+        count: u32,
+        claim: Claim,
+    ) -> Option<Run> {
+        self.stay_near(space);
+        if self.ahead.count == 0 || Some(self.ahead.first) != goal {
+            let mut map = space.lock();
+            map.give(std::mem::take(&mut self.ahead));
+            // A large write takes only its own pages, since another lane may serve the next.
+            let wanted = space
+                .grant(&map, count, if count < BATCH / 4 { BATCH } else { count }, claim)
+                .ok()?;
+            self.ahead = match goal {
+                Some(goal) => map.take_at(goal, wanted),
+                None => map.start_stream(wanted, self.near),
+            }?;
+        }
+        Some(self.ahead.split_front(count))
+    }
+
+    /// Two pages in different chunks, and on different members where there are several.
+    pub fn take_pair(
+        &mut self,
+        space: &Allocator,
+        layout: &Layout,
+        claim: Claim,
+    ) -> Result<[Page; 2]> {
+        let first = self.take(space, 1, claim)?.first;
+        if let (Protection::Mirror, Some(twin)) = (layout.protection, layout.partner(first)) {
+            return Ok([first, twin.page()]);
+        }
+        let apart = space.apart_from(layout, first);
+        let is_apart = |page: Page| {
+            apart.not_chunk != Some(layout.chunk_of(page) as u32)
+                && layout.zone(page).is_some_and(|zone| apart.members >> zone.member & 1 == 1)
+        };
+        if self.mirrors.count == 0 || !is_apart(self.mirrors.first) {
+            let mut map = space.lock();
+            map.give(std::mem::take(&mut self.mirrors));
+            let wanted = space.grant(&map, 1, MIRROR_BATCH, claim);
+            let Some(run) = wanted.ok().and_then(|wanted| map.take(wanted, apart)) else {
+                map.give(Run::single(first));
+                return Err(Errno::ENOSPC);
+            };
+            self.mirrors = run;
+        }
+        Ok([first, self.mirrors.split_front(1).first])
+    }
+
+    /// Gives up one reference to `page`.
+    #[inline]
+    pub fn release(&mut self, space: &Allocator, page: Page) {
+        if space.shares.release(page) {
+            self.freed.push(page);
+            if self.freed.len() >= BATCH as usize {
+                let mut map = space.lock();
+                self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
+            }
+        }
+    }
+
+    /// Returns everything to the map.
+    pub fn drain(&mut self, space: &Allocator) {
+        let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
+        let mut map = space.lock();
+        self.pages
+            .drain(..)
+            .chain(loose)
+            .chain(self.freed.drain(..).map(Run::single))
+            .for_each(|run| map.give(run));
+    }
+}

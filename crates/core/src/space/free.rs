@@ -1,0 +1,261 @@
+//! The free pages, and the policy that keeps chunks whole.
+//!
+//! Small allocations fill broken chunks first. Both the chunks and the pages within each are used
+//! in rotation, so that wear spreads. A chunk that a growing file has started is a *stream*: others
+//! leave it alone for a while, so that the file gets one aligned extent.
+
+use super::Bitmap;
+use crate::format::{Page, Run};
+use crate::volume::Layout;
+use std::collections::VecDeque;
+
+const MAX_STREAMS: usize = 32;
+/// How many broken chunks a search for contiguous pages tries before it breaks a whole one.
+const SEARCH: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Chunk {
+    free: u16,
+    /// Where the next search in it starts.
+    cursor: u16,
+    member: u8,
+    is_stream: bool,
+    /// It is in that queue. A chunk whose state changed stays there until its turn comes.
+    in_whole: bool,
+    in_broken: bool,
+}
+
+#[derive(Default)]
+struct Member {
+    whole: VecDeque<u32>,
+    broken: VecDeque<u32>,
+}
+
+/// Where an allocation should come from.
+#[derive(Clone, Copy)]
+pub struct Preference {
+    /// A bit for each member that is tried first.
+    pub members: u32,
+    /// A chunk that must not be used.
+    pub not_chunk: Option<u32>,
+}
+
+pub struct FreeMap {
+    pub bits: Bitmap,
+    pub free: u64,
+    chunk_pages: u32,
+    chunks: Vec<Chunk>,
+    members: Vec<Member>,
+    streams: VecDeque<u32>,
+    /// The member that gave the last whole chunk, so that large files stripe.
+    turn: usize,
+}
+
+impl FreeMap {
+    /// `bits` is set for the free pages. Bits outside the allocatable zones are ignored.
+    pub fn new(layout: &Layout, mut bits: Bitmap) -> FreeMap {
+        for zone in layout.zones.iter().filter(|zone| zone.role != crate::format::role::ALLOCATABLE)
+        {
+            bits.set(zone.pages, false);
+        }
+        let members = layout.zones.iter().map(|zone| zone.member + 1).max().unwrap_or(0);
+        let mut map = FreeMap {
+            bits,
+            free: 0,
+            chunk_pages: layout.chunk_pages,
+            chunks: vec![Chunk::default(); (layout.pages / layout.chunk_pages) as usize],
+            members: (0..members).map(|_| Member::default()).collect(),
+            streams: VecDeque::new(),
+            turn: 0,
+        };
+        for zone in layout.allocatable() {
+            for page in zone.pages.pages().step_by(layout.chunk_pages as usize) {
+                let chunk = map.chunk_of(page);
+                map.chunks[chunk as usize].member = zone.member as u8;
+                map.gain(chunk, map.bits.count(map.pages_of(chunk)));
+            }
+        }
+        map
+    }
+
+    #[inline]
+    fn chunk_of(&self, page: Page) -> u32 {
+        page.0 >> self.chunk_pages.trailing_zeros()
+    }
+
+    fn pages_of(&self, chunk: u32) -> Run {
+        Run { first: Page(chunk * self.chunk_pages), count: self.chunk_pages }
+    }
+
+    /// `run` lies within one chunk.
+    #[inline]
+    pub fn give(&mut self, run: Run) {
+        if run.count > 0 {
+            debug_assert_eq!(self.bits.count(run), 0, "{run:?} is freed twice");
+            self.bits.set(run, true);
+            self.gain(self.chunk_of(run.first), run.count);
+        }
+    }
+
+    #[inline]
+    fn gain(&mut self, number: u32, pages: u32) {
+        let chunk = &mut self.chunks[number as usize];
+        let member = &mut self.members[usize::from(chunk.member)];
+        chunk.free += pages as u16;
+        self.free += u64::from(pages);
+        if u32::from(chunk.free) == self.chunk_pages {
+            chunk.is_stream = false;
+            if !std::mem::replace(&mut chunk.in_whole, true) {
+                member.whole.push_back(number);
+            }
+        } else if chunk.free > 0
+            && !chunk.is_stream
+            && !std::mem::replace(&mut chunk.in_broken, true)
+        {
+            member.broken.push_back(number);
+        }
+    }
+
+    /// `run` is free, and lies within one chunk.
+    #[inline]
+    pub fn remove(&mut self, run: Run) -> Run {
+        let chunk = self.chunk_of(run.first);
+        self.bits.set(run, false);
+        self.chunks[chunk as usize].free -= run.count as u16;
+        self.free -= u64::from(run.count);
+        self.gain(chunk, 0);
+        run
+    }
+
+    /// Up to `count` consecutive pages from anywhere.
+    pub fn take(&mut self, count: u32, preference: Preference) -> Option<Run> {
+        for members in [preference.members, u32::MAX] {
+            let broken = self
+                .in_turn(members)
+                .find_map(|member| self.take_broken(member, count, preference));
+            if broken.is_some() {
+                return broken;
+            } else if let Some(chunk) = self.next_whole(members) {
+                self.chunks[chunk as usize].cursor = 0;
+                return Some(self.remove(self.pages_of(chunk).split_front(count)));
+            }
+        }
+        self.end_oldest_stream()?;
+        self.take(count, preference)
+    }
+
+    fn in_turn(&self, members: u32) -> impl Iterator<Item = usize> + use<> {
+        let (turn, count) = (self.turn, self.members.len());
+        (turn + 1..count).chain(0..=turn).filter(move |member| members >> member & 1 == 1)
+    }
+
+    fn take_broken(&mut self, member: usize, count: u32, preference: Preference) -> Option<Run> {
+        let mut passed_over = false;
+        loop {
+            let number = *self.members[member].broken.front()?;
+            let (chunk, pages) = (self.chunks[number as usize], self.pages_of(number));
+            if chunk.free == 0 || u32::from(chunk.free) == pages.count || chunk.is_stream {
+                self.members[member].broken.pop_front();
+                self.chunks[number as usize].in_broken = false;
+                continue;
+            }
+            if preference.not_chunk == Some(number) {
+                if std::mem::replace(&mut passed_over, true)
+                    && self.members[member].broken.len() == 1
+                {
+                    return None;
+                }
+            } else {
+                let rest = pages.first.0 + u32::from(chunk.cursor)..pages.first.0 + pages.count;
+                let run = self.bits.first_run(rest, count);
+                self.chunks[number as usize].cursor =
+                    run.map_or(0, |run| run.first.0 + run.count - pages.first.0) as u16;
+                if let Some(run) = run {
+                    return Some(self.remove(run));
+                }
+            }
+            self.members[member].broken.rotate_left(1);
+        }
+    }
+
+    fn next_whole(&mut self, members: u32) -> Option<u32> {
+        self.in_turn(members).find_map(|member| {
+            loop {
+                let number = self.members[member].whole.pop_front()?;
+                let chunk = &mut self.chunks[number as usize];
+                chunk.in_whole = false;
+                if u32::from(chunk.free) == self.chunk_pages {
+                    self.turn = member;
+                    return Some(number);
+                }
+            }
+        })
+    }
+
+    /// The first `count` pages of a whole chunk. The rest of it becomes a stream.
+    pub fn start_stream(&mut self, count: u32, members: u32) -> Option<Run> {
+        let chunk = self.next_whole(members).or_else(|| self.next_whole(u32::MAX))?;
+        if count < self.chunk_pages {
+            if self.streams.len() == MAX_STREAMS {
+                self.end_oldest_stream();
+            }
+            self.chunks[chunk as usize].is_stream = true;
+            self.streams.push_back(chunk);
+        }
+        Some(self.remove(self.pages_of(chunk).split_front(count)))
+    }
+
+    fn end_oldest_stream(&mut self) -> Option<()> {
+        let chunk = self.streams.pop_front()?;
+        self.chunks[chunk as usize].is_stream = false;
+        self.gain(chunk, 0);
+        Some(())
+    }
+
+    /// Up to `count` pages that start exactly at `goal`.
+    pub fn take_at(&mut self, goal: Page, count: u32) -> Option<Run> {
+        let end = (self.chunk_of(goal) + 1) * self.chunk_pages;
+        let run = self.bits.get(goal).then(|| self.bits.first_run(goal.0..end, count))??;
+        Some(self.remove(run))
+    }
+
+    /// Exactly `count` consecutive pages, whose first is `offset` past a multiple of `alignment`.
+    pub fn take_exactly(
+        &mut self,
+        count: u32,
+        alignment: u32,
+        offset: u32,
+        preference: Preference,
+    ) -> Option<Run> {
+        let fit = |map: &FreeMap, chunk: u32| {
+            let pages = map.pages_of(chunk);
+            let eligible = u32::from(map.chunks[chunk as usize].free) >= count
+                && preference.not_chunk != Some(chunk);
+            eligible.then(|| map.bits.runs(pages.first.0..pages.first.0 + pages.count))?.find_map(
+                |run| {
+                    let skip = offset.wrapping_sub(run.first.0) % alignment;
+                    (skip + count <= run.count).then(|| Run { first: run.first + skip, count })
+                },
+            )
+        };
+        for members in [preference.members, u32::MAX] {
+            let is_broken =
+                |chunk: &&u32| u32::from(self.chunks[**chunk as usize].free) < self.chunk_pages;
+            let likely = self
+                .in_turn(members)
+                .flat_map(|member| self.members[member].broken.iter().rev().take(SEARCH));
+            let found = likely.filter(is_broken).find_map(|&chunk| fit(self, chunk));
+            let found = found
+                .or_else(|| self.next_whole(members).and_then(|chunk| fit(self, chunk)))
+                .or_else(|| {
+                    let is_ours =
+                        |chunk: &u32| members >> self.chunks[*chunk as usize].member & 1 == 1;
+                    (0..self.chunks.len() as u32).filter(is_ours).find_map(|chunk| fit(self, chunk))
+                });
+            if let Some(run) = found {
+                return Some(self.remove(run));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,235 @@
+//! A pool's devices as one range of addresses, with its superblock and chunk table.
+
+mod data;
+mod layout;
+pub(crate) mod members;
+pub(crate) mod plan;
+
+pub(crate) use data::Health;
+pub use layout::{Layout, Protection, Zone};
+
+use crate::error::{PoolError, Result, refuse};
+use crate::format::*;
+use crate::media::{Access, Barrier, Durability, Media, Region, Stretch};
+use crate::{Device, OpenOptions};
+use zerocopy::IntoBytes;
+
+/// The bytes of a pool, with nothing recovered and nothing checked beyond the superblock.
+pub struct Volume {
+    pub(crate) media: Media,
+    /// The chunk table.
+    pub layout: Layout,
+    /// The newest superblock, as of opening.
+    pub superblock: Superblock,
+    /// For each member, its place among the devices that were given; `None` if it is missing.
+    pub device_of: Vec<Option<usize>>,
+    /// The pool's key.
+    pub key: Key,
+}
+
+impl Volume {
+    /// Opens and locks the devices, and writes nothing.
+    pub fn open(devices: &[Device], options: &OpenOptions) -> Result<Volume, PoolError> {
+        let mut regions = Volume::regions(devices, options)?;
+        let (superblock, device_of) = members::identify(&regions, options.degraded)?;
+        let name = &devices[0];
+        if device_of.contains(&None)
+            && !(options.read_only && superblock.protection == Protection::Mirror as u32)
+        {
+            refuse!(
+                Members,
+                "a member of {name} is missing, and only a mirrored pool opens without one, read-only"
+            );
+        }
+        if superblock.read_only_features != 0 && !options.read_only {
+            refuse!(
+                NewerFormat,
+                "{name} has newer features that this pmfs can only read; open it read-only or upgrade pmfs"
+            );
+        }
+        for (member, bytes) in &options.bad_blocks {
+            if let Some(&Some(device)) = device_of.get(*member) {
+                regions[device].bad.push(bytes.clone());
+            }
+        }
+        for region in &mut regions {
+            if options.no_msync && region.durability == Durability::Msync {
+                region.durability = Durability::Process;
+            }
+            if options.require_durable && !region.durability.survives_power_cut() {
+                let (device, backing) = (&region.device, region.backing);
+                refuse!(
+                    Volatile,
+                    "{device} ({backing}) is volatile and would not survive a power cut; use persistent memory, or drop require_durable"
+                );
+            }
+            if !options.read_only {
+                // A copy of a pool may be sparse.
+                region.reserve(region.len())?;
+            }
+        }
+        Volume::assemble(
+            Media::new(regions, options.routine, options.tap.clone())?,
+            superblock,
+            device_of,
+        )
+    }
+
+    fn regions(devices: &[Device], options: &OpenOptions) -> Result<Vec<Region>, PoolError> {
+        let access = if options.read_only { Access::Read } else { Access::Write }(options.wait);
+        let mut regions = members::open_all(devices, access)?;
+        members::add_dax_siblings(&mut regions, access)?;
+        Ok(regions)
+    }
+
+    pub(crate) fn assemble(
+        mut media: Media,
+        superblock: Superblock,
+        device_of: Vec<Option<usize>>,
+    ) -> Result<Volume, PoolError> {
+        let Some(layout) = Layout::parse(&superblock) else {
+            let device = &media.regions()[0].device;
+            refuse!(
+                Damaged,
+                "{device} has an impossible superblock; restore the pool from a backup"
+            );
+        };
+        let mut end = 0;
+        let stretch = |span: &Span| {
+            let addresses = end..end + span.len.get();
+            end = addresses.end;
+            Stretch {
+                addresses,
+                device: device_of[span.member.get() as usize],
+                offset: span.offset.get(),
+            }
+        };
+        media.arrange(superblock.spans().iter().map(stretch).collect());
+        Ok(Volume { media, layout, key: Key(superblock.key.get()), superblock, device_of })
+    }
+
+    /// The first device, for messages.
+    pub fn name(&self) -> &Device {
+        &self.media.regions()[0].device
+    }
+
+    /// The member that holds an address, and the offset in it.
+    pub fn locate(&self, address: Address) -> Option<(usize, u64)> {
+        let mut rest = address.0;
+        self.superblock.spans().iter().find_map(|span| match rest.checked_sub(span.len.get()) {
+            None => Some((span.member.get() as usize, span.offset.get() + rest)),
+            Some(beyond) => {
+                rest = beyond;
+                None
+            }
+        })
+    }
+
+    /// Copies bytes from within one chunk. What is missing or listed as bad reads as zeros.
+    pub fn read(&self, from: Address, buffer: &mut [u8]) {
+        self.media.read(from, buffer);
+    }
+
+    /// Stores whole lines within one chunk. They are durable after [`Volume::fence`].
+    pub fn write(&self, to: Address, lines: &[u8]) {
+        self.media.stream(to, lines);
+    }
+
+    /// Has the next fence cover bytes that a killed process may have left in the cache.
+    pub fn adopt(&self, address: Address, len: usize) {
+        self.media.flush(address, len, Barrier::Adopt);
+    }
+
+    /// Makes this thread's writes durable.
+    pub fn fence(&self, why: Barrier) -> Result<()> {
+        self.media.fence(why)
+    }
+
+    /// The CRC-32C of a page.
+    pub fn checksum(&self, page: Page) -> u32 {
+        self.media.checksum_page(page, Some(page + 1))
+    }
+
+    /// Whether any of the bytes is missing, listed as bad, or has raised SIGBUS.
+    pub fn is_lost(&self, address: Address, len: usize) -> bool {
+        self.media.is_lost(address..address + len)
+    }
+
+    /// Each of a member's two superblocks, if it is valid.
+    pub fn superblock_copies(&self, member: usize) -> [Option<Superblock>; 2] {
+        let region = self.device_of[member].map(|device| &self.media.regions()[device]);
+        let offsets = [0, self.superblock.members[member].backup_offset.get()];
+        offsets.map(|offset| members::superblock_at(region?, offset))
+    }
+
+    /// Makes `superblock` the pool's, under a new version, and returns it as written.
+    ///
+    /// Only once every member has it does a second round declare older versions stale, so that a
+    /// cut between two members leaves both usable.
+    pub fn publish(&self, mut superblock: Superblock) -> Result<Superblock> {
+        let everyone = 0..self.device_of.len();
+        superblock.version = superblock.version.get().wrapping_add(1).into();
+        self.write_superblocks(&superblock, everyone.clone())?;
+        if everyone.len() > 1 {
+            superblock.oldest_usable_version = superblock.version;
+            superblock.version = superblock.version.get().wrapping_add(1).into();
+            self.write_superblocks(&superblock, everyone)?;
+        }
+        Ok(superblock)
+    }
+
+    /// Overwrites each member's worse copy first, so that a cut always leaves it a good one.
+    pub(crate) fn write_superblocks(
+        &self,
+        superblock: &Superblock,
+        members: std::ops::Range<usize>,
+    ) -> Result<()> {
+        let mut targets = Vec::new();
+        for member in members {
+            let Some(device) = self.device_of[member] else { continue };
+            let mut offsets = [0, superblock.members[member].backup_offset.get()];
+            let [first, second] =
+                self.superblock_copies(member).map(|copy| copy.map(|copy| copy.version));
+            if second < first {
+                offsets.reverse();
+            }
+            self.media.flush_device(device, offsets[1], PAGE_SIZE, Barrier::Adopt);
+            targets.push((member, device, offsets));
+        }
+        self.fence(Barrier::Adopt)?;
+        for (turn, why) in
+            [Barrier::SuperblockFirst, Barrier::SuperblockSecond].into_iter().enumerate()
+        {
+            for &(member, device, offsets) in &targets {
+                let (own_member, own_offset) = ((member as u32).into(), offsets[turn].into());
+                let mut copy = Superblock { own_member, own_offset, ..*superblock };
+                copy.checksum = copy.expected_checksum().into();
+                self.media.stream_to_device(device, offsets[turn], copy.as_bytes());
+            }
+            self.fence(why)?;
+        }
+        Ok(())
+    }
+
+    /// The sequence number up to which a lane's operations are known to have finished.
+    pub fn finished_sequence(&self, lane: u32) -> u64 {
+        let [first, second] = self.layout.homes.map(|home| commit_word_address(home, lane));
+        let sequence = |address| {
+            let mut word = [0; 8];
+            self.read(address, &mut word);
+            Stamp::sequence_in(u64::from_le_bytes(word), lane, self.key)
+        };
+        let mark = finished_mark_address(self.layout.homes[0], lane);
+        [first, second, mark].into_iter().filter_map(sequence).max().unwrap_or(0)
+    }
+
+    /// Stores both copies of a lane's commit word.
+    #[inline]
+    pub fn write_commit_word(&self, stamp: Stamp) {
+        let mut line = [0; LINE_SIZE];
+        line[..8].copy_from_slice(&stamp.to_word(self.key).to_le_bytes());
+        for home in self.layout.homes {
+            self.write(commit_word_address(home, stamp.lane()), &line);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Gives new space its roles: the part that mkfs and grow share.
+
+use super::Protection;
+use crate::PoolError;
+use crate::error::refuse;
+use crate::format::*;
+use crate::limits::MAX_POOL_SIZE;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// Whole chunks of a member that join the pool.
+pub struct Addition {
+    pub member: usize,
+    pub bytes: Range<u64>,
+}
+
+/// Runs of chunks, by their numbers in the pool.
+type Runs = VecDeque<Range<u32>>;
+
+/// Adds spans and zones for `additions` to the superblock. Twins and parity come from the new
+/// space alone, on another member where the additions have several.
+pub fn extend(
+    superblock: &mut Superblock,
+    protection: Protection,
+    additions: &[Addition],
+) -> Result<(), PoolError> {
+    let chunk = u64::from(superblock.chunk_size.get());
+    let (mut spans, mut zones) = (superblock.spans().to_vec(), superblock.zones().to_vec());
+    let mut usable = Vec::new();
+    for Addition { member, bytes } in additions {
+        let (start, len) =
+            (spans.iter().map(|span| span.len.get()).sum::<u64>(), bytes.end - bytes.start);
+        if start.saturating_add(len) > MAX_POOL_SIZE {
+            refuse!(BadSize, "a pool must be smaller than 16 TiB; choose a smaller size");
+        }
+        spans.push(Span {
+            member: (*member as u64).into(),
+            offset: bytes.start.into(),
+            len: len.into(),
+        });
+        let number = |offset: u64| ((start + offset - bytes.start) / chunk) as u32;
+        let mut runs = Runs::new();
+        let mut next = number(bytes.start);
+        for header in header_offsets(bytes).map(number) {
+            zones.push(zone(header..header + 1, role::HEADER, 0));
+            runs.push_back(next..header);
+            next = header + 1;
+        }
+        runs.push_back(next..number(bytes.end));
+        runs.retain(|run| !run.is_empty());
+        usable.push(runs);
+    }
+
+    let (data, redundancy) = divide(protection, usable);
+    zones.extend(redundancy.iter().map(|run| zone(run.clone(), role::REDUNDANCY, 0)));
+    pair(
+        &mut zones,
+        data,
+        redundancy,
+        chunk,
+        chunk / PAGE_SIZE as u64 * protection.bytes_per_page(),
+    );
+    zones.sort_by_key(|zone| zone.first_chunk.get());
+
+    if spans.len() > MAX_SPANS || zones.len() > MAX_ZONES {
+        refuse!(Invalid, "the pool's chunk table is full; export the files into a new pool");
+    }
+    superblock.spans[..spans.len()].copy_from_slice(&spans);
+    superblock.zones[..zones.len()].copy_from_slice(&zones);
+    superblock.span_count.set(spans.len() as u32);
+    superblock.zone_count.set(zones.len() as u32);
+    Ok(())
+}
+
+/// A new member's two superblocks; or, where a member grows, every place at which a search for
+/// its second superblock would otherwise meet file data.
+pub fn header_offsets(bytes: &Range<u64>) -> impl Iterator<Item = u64> {
+    let mut offsets: Vec<u64> = backup_offsets(bytes.end).filter(|at| bytes.contains(at)).collect();
+    if bytes.start == 0 {
+        offsets.truncate(1);
+        offsets.push(0);
+    }
+    offsets.into_iter().rev()
+}
+
+/// Splits the members' chunks into data and redundancy, in the order in which they pair up.
+fn divide(protection: Protection, members: Vec<Runs>) -> (Runs, Runs) {
+    let total = |runs: &Runs| runs.iter().map(|run| run.len() as u32).sum::<u32>();
+    match protection {
+        Protection::Checksums => (members.into_iter().flatten().collect(), Runs::new()),
+        Protection::Mirror => {
+            let mut twins: Runs = members.into_iter().flatten().collect();
+            let half = total(&twins) / 2;
+            (take(&mut twins, half), twins)
+        }
+        Protection::Parity => {
+            let (mut data, mut parity) = (Runs::new(), members);
+            for runs in &mut parity {
+                data.extend(take(runs, total(runs) * 8 / 9));
+            }
+            parity.rotate_left(1);
+            (data, parity.into_iter().flatten().collect())
+        }
+    }
+}
+
+/// Makes zones of `data`, each chunk with `share` bytes of `redundancy`.
+fn pair(zones: &mut Vec<Zone>, mut data: Runs, redundancy: Runs, chunk: u64, share: u64) {
+    for partners in redundancy {
+        let mut partner = u64::from(partners.start) * chunk;
+        for run in take(&mut data, (partners.len() as u64 * chunk / share) as u32) {
+            zones.push(zone(run.clone(), role::ALLOCATABLE, partner));
+            partner += run.len() as u64 * share;
+        }
+    }
+    zones.extend(data.into_iter().map(|run| zone(run, role::ALLOCATABLE, 0)));
+}
+
+/// Removes up to `chunks` from the front.
+fn take(runs: &mut Runs, mut chunks: u32) -> Runs {
+    let mut taken = Runs::new();
+    while let Some(run) = runs.front_mut().filter(|_| chunks > 0) {
+        let count = chunks.min(run.len() as u32);
+        taken.push_back(run.start..run.start + count);
+        (run.start, chunks) = (run.start + count, chunks - count);
+        if run.start == run.end {
+            runs.pop_front();
+        }
+    }
+    taken
+}
+
+fn zone(chunks: Range<u32>, role: u32, partner: u64) -> Zone {
+    Zone {
+        first_chunk: chunks.start.into(),
+        chunks: (chunks.len() as u32).into(),
+        role: role.into(),
+        reserved: 0.into(),
+        partner: partner.into(),
+    }
+}
