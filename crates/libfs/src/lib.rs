@@ -1,1 +1,82 @@
 //! A file system for persistent memory that runs inside your program.
+//!
+//! It reads like [`std::fs`], but makes no system call, and every operation is atomic and durable
+//! when it returns.
+//!
+//! ```
+//! # fn main() -> std::io::Result<()> {
+//! use pmfs::Pmfs;
+//! use std::os::unix::fs::FileExt;
+//!
+//! fn main() -> std::io::Result<()> {
+//!     let fs = Pmfs::create("/dev/shm/demo.pmfs", 1 << 30)?;
+//!     fs.create_dir("/notes")?;
+//!     fs.write("/notes/a", b"hello")?;
+//!     let file = fs.create_file("/notes/b")?; // open to read and write
+//!     file.write_all_at(b"x", 4096)?;
+//!     fs.rename("/notes/b", "/notes/c")?;
+//!     drop((file, fs));
+//!
+//!     let fs = Pmfs::open("/dev/shm/demo.pmfs")?; // Clone + Send + Sync
+//!     assert_eq!(fs.read("/notes/a")?, b"hello");
+//!     assert_eq!(fs.metadata("/notes/c")?.len(), 4097);
+//!     let mut byte = [0];
+//!     fs.open_file("/notes/c")?.read_exact_at(&mut byte, 4096)?;
+//!     fs.remove_file("/notes/c")
+//! }
+//! # if std::fs::exists("/dev/shm/demo.pmfs")? {
+//! #     eprintln!("NOT RUN: /dev/shm/demo.pmfs exists, and is not this test's to remove");
+//! #     return Ok(());
+//! # }
+//! # let outcome = main();
+//! # outcome.and(std::fs::remove_file("/dev/shm/demo.pmfs"))
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | make or open a pool | [`Pmfs::create`], [`Pmfs::open`], [`FormatOptions`], [`PoolOptions`] |
+//! | work with files | [`Pmfs`], [`File`], [`OpenOptions`] |
+//! | change many files at once | [`Pmfs::transaction`] |
+//! | load and store directly | [`File::borrow_at`], [`File::map`], [`File::map_mut`] |
+//! | look after a pool | [`Pmfs::create_snapshot`], [`Pmfs::scrub`], [`Pmfs::info`], [`GrowOptions`] |
+//! | keep SQLite databases in a pool | the `sqlite` module, behind the feature of that name |
+//!
+//! # Paths
+//!
+//! Paths name files in the pool, never on the host. Relative paths and absolute symbolic links
+//! start at the pool's root. Owners and modes are kept but not enforced: a program that can open
+//! the pool can reach all of it.
+//!
+//! # Errors
+//!
+//! A file operation fails with the [`raw_os_error`](std::io::Error::raw_os_error) that Linux gives.
+//! A failure to format, open or grow a pool has a message that names the cause and the way out.
+
+mod attributes;
+mod contents;
+mod context;
+mod file;
+mod metadata;
+mod names;
+mod path;
+mod pool;
+mod read_dir;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+mod target;
+mod transaction;
+mod xattr;
+
+pub use attributes::FileTimes;
+pub use file::{Borrowed, File, FileHandle, Map, MapMut, OpenOptions};
+pub use metadata::{FileType, Metadata};
+pub use pool::{
+    Counters, DamagedFile, DeviceInfo, Durability, Emulation, FormatOptions, GrowOptions, Info,
+    Pmfs, PoolOptions, Protection, ScrubReport, Snapshot, Space, Usage,
+};
+pub use read_dir::{DirEntry, ReadDir};
+pub use std::fs::Permissions;
+pub use target::{NoFollow, Target};
+pub use transaction::Transaction;
+pub use xattr::XattrMode;

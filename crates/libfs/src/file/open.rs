@@ -1,0 +1,252 @@
+//! open(2).
+
+use std::io;
+use std::path::Path;
+
+use libc::{EEXIST, EINVAL, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EROFS, ESTALE};
+use libc::{O_APPEND, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_TMPFILE, O_TRUNC};
+use parking_lot::Mutex;
+use pmfs_core::{Errno, Files, Kind, NewInode, Node, Result};
+
+use super::{File, FileHandle, resize};
+use crate::Pmfs;
+use crate::path::{Entry, Last, RACED, bytes};
+
+/// How to open a file, as in [`std::fs::OpenOptions`].
+///
+/// ```
+/// # use std::io::Write;
+/// # let dir = tempfile::tempdir_in("/dev/shm")?;
+/// # let fs = pmfs::Pmfs::create(dir.path().join("pool"), 64 << 20)?;
+/// let mut log = pmfs::OpenOptions::new().append(true).create(true).open(&fs, "/log")?;
+/// log.write_all(b"started\n")?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct OpenOptions {
+    read: bool,
+    write: bool,
+    append: bool,
+    truncate: bool,
+    create: bool,
+    create_new: bool,
+    mode: u32,
+    custom_flags: i32,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl OpenOptions {
+    /// Everything off.
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            read: false,
+            write: false,
+            append: false,
+            truncate: false,
+            create: false,
+            create_new: false,
+            mode: 0o666,
+            custom_flags: 0,
+        }
+    }
+
+    /// Allows reading.
+    pub fn read(&mut self, read: bool) -> &mut Self {
+        self.read = read;
+        self
+    }
+
+    /// Allows writing.
+    pub fn write(&mut self, write: bool) -> &mut Self {
+        self.write = write;
+        self
+    }
+
+    /// Allows writing, always at the end. Appends from several writers never overlap.
+    pub fn append(&mut self, append: bool) -> &mut Self {
+        self.append = append;
+        self
+    }
+
+    /// Empties a file that exists.
+    pub fn truncate(&mut self, truncate: bool) -> &mut Self {
+        self.truncate = truncate;
+        self
+    }
+
+    /// Creates the file if it does not exist.
+    pub fn create(&mut self, create: bool) -> &mut Self {
+        self.create = create;
+        self
+    }
+
+    /// Creates the file, and fails with EEXIST if the name is taken, even by a dangling link.
+    pub fn create_new(&mut self, create_new: bool) -> &mut Self {
+        self.create_new = create_new;
+        self
+    }
+
+    /// The permissions of a new file, before the umask. The default is `0o666`.
+    pub fn mode(&mut self, mode: u32) -> &mut Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Further flags of open(2).
+    ///
+    /// `O_SYNC`, `O_DSYNC` and `O_DIRECT` make writes bypass the write buffer. `O_NOFOLLOW`,
+    /// `O_DIRECTORY`, `O_TMPFILE` and `O_EXCL` act as on Linux. The access mode is masked out, and
+    /// flags that concern only the kernel are ignored.
+    pub fn custom_flags(&mut self, flags: i32) -> &mut Self {
+        self.custom_flags = flags;
+        self
+    }
+
+    /// Opens the file at `path`.
+    ///
+    /// A FIFO, socket or device node gives ENXIO: only the kernel can serve those, on a mount.
+    pub fn open(&self, fs: &Pmfs, path: impl AsRef<Path>) -> io::Result<File> {
+        Ok(Opening { fs, flags: self.flags()?, mode: self.mode }.by_path(bytes(&path))?)
+    }
+
+    /// Opens a file by its handle; ESTALE if the file is gone.
+    pub fn open_handle(&self, fs: &Pmfs, handle: FileHandle) -> io::Result<File> {
+        Ok(Opening { fs, flags: self.flags()?, mode: self.mode }.by_node(handle.0)?)
+    }
+
+    /// Refuses the combinations that `std` and Linux refuse.
+    #[inline]
+    fn flags(&self) -> Result<Flags> {
+        let writes = self.write || self.append;
+        let access = match (self.read, writes) {
+            (true, false) => libc::O_RDONLY,
+            (false, true) => libc::O_WRONLY,
+            (true, true) => libc::O_RDWR,
+            (false, false) => return Err(Errno(EINVAL)),
+        };
+        let when = |wanted, flags| if wanted { flags } else { 0 };
+        let flags = Flags(
+            access
+                | when(self.append, O_APPEND)
+                | when(self.truncate, O_TRUNC)
+                | when(self.create, O_CREAT)
+                | when(self.create_new, O_CREAT | O_EXCL)
+                | self.custom_flags & !libc::O_ACCMODE,
+        );
+        let needs_write = self.truncate || self.create || self.create_new || flags.has(O_TMPFILE);
+        let contradicts = self.append && self.truncate && !self.create_new;
+        if (needs_write && !writes) || contradicts || flags.has(O_CREAT | O_DIRECTORY) {
+            return Err(Errno(EINVAL));
+        }
+        Ok(flags)
+    }
+}
+
+/// The flags of open(2).
+#[derive(Clone, Copy)]
+pub(super) struct Flags(i32);
+
+impl Flags {
+    #[inline]
+    pub fn has(self, all: i32) -> bool {
+        self.0 & all == all
+    }
+
+    #[inline]
+    pub fn reads(self) -> bool {
+        !self.has(libc::O_WRONLY)
+    }
+
+    #[inline]
+    pub fn writes(self) -> bool {
+        self.0 & libc::O_ACCMODE != libc::O_RDONLY
+    }
+}
+
+struct Opening<'a> {
+    fs: &'a Pmfs,
+    flags: Flags,
+    mode: u32,
+}
+
+impl Opening<'_> {
+    fn by_path(&self, path: &[u8]) -> Result<File> {
+        if self.flags.has(O_TMPFILE) {
+            return self.fs.paths().with_node(path, !self.flags.has(O_NOFOLLOW), |dir| {
+                Ok(self.adopt(self.fs.core().create_unnamed(dir, &self.new_inode())?.node))
+            });
+        }
+        self.fs.paths().with_last(path, |entry| self.at(entry))
+    }
+
+    fn by_node(&self, node: Node) -> Result<File> {
+        let found = self.fs.core().pin(node)?;
+        let file = self.adopt(found.node);
+        // To the core, generation 0 matches any; a forged handle must not.
+        if found.node != node {
+            return Err(Errno(ESTALE));
+        }
+        self.existing(file, found.kind)
+    }
+
+    fn at(&self, entry: Entry<'_>) -> Result<Last<File>> {
+        let create = self.flags.has(O_CREAT);
+        if create && entry.slash && !entry.is_dots() {
+            return Err(Errno(EISDIR));
+        }
+        if self.flags.has(O_CREAT | O_EXCL) {
+            return if entry.is_dots() { Err(Errno(EEXIST)) } else { self.create(entry) };
+        }
+        match self.fs.core().lookup_stat(entry.dir, entry.name, true) {
+            Ok(found) => {
+                let file = self.adopt(found.node);
+                if entry.leads_on(found.kind, !self.flags.has(O_NOFOLLOW))? {
+                    return Ok(Last::Link(found.node));
+                }
+                self.existing(file, found.kind).map(Last::Done)
+            }
+            Err(Errno(ENOENT)) if create => {
+                self.create(entry).map_err(|error| if error.0 == EEXIST { RACED } else { error })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn create(&self, entry: Entry<'_>) -> Result<Last<File>> {
+        let created = self.fs.core().create(entry.dir, entry.name, &self.new_inode())?;
+        Ok(Last::Done(self.adopt(created.node)))
+    }
+
+    fn existing(&self, file: File, kind: Kind) -> Result<File> {
+        let changes = self.flags.writes() || self.flags.has(O_TRUNC);
+        match kind {
+            Kind::Directory if changes || self.flags.has(O_CREAT) => Err(Errno(EISDIR)),
+            Kind::Directory => Ok(file),
+            _ if self.flags.has(O_DIRECTORY) => Err(Errno(ENOTDIR)),
+            Kind::File if changes && (file.node.in_snapshot() || file.pool().is_read_only()) => {
+                Err(Errno(EROFS))
+            }
+            Kind::File if self.flags.has(O_TRUNC) => {
+                resize(file.pool(), file.context(), file.node, 0).map(|()| file)
+            }
+            Kind::File => Ok(file),
+            Kind::Symlink => Err(Errno(ELOOP)),
+            _ => Err(Errno(ENXIO)),
+        }
+    }
+
+    fn new_inode(&self) -> NewInode<'static> {
+        NewInode { pin: true, ..self.fs.context().user.new_inode(Kind::File, self.mode) }
+    }
+
+    /// Takes over one pin on `node`.
+    fn adopt(&self, node: Node) -> File {
+        File { context: self.fs.share_context(), node, flags: self.flags, position: Mutex::new(0) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reading and writing, through the traits of `std`.
+
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+
+use pmfs_core::{Errno, Files, Result};
+
+use super::{File, file_offset};
+
+impl FileExt for File {
+    #[inline]
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
+        Ok(self.pool().read(self.readable()?, file_offset(offset)?, buf)?)
+    }
+
+    /// As on Linux, a file opened to append ignores `offset`.
+    #[inline]
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<usize> {
+        self.write_and_tell(buf, offset)?;
+        Ok(buf.len())
+    }
+}
+
+impl File {
+    /// Returns the offset after the last byte.
+    #[inline]
+    fn write_and_tell(&self, buf: &[u8], offset: u64) -> Result<u64> {
+        let (node, offset) = (self.writable()?, file_offset(offset)?);
+        if buf.is_empty() {
+            return Ok(offset);
+        }
+        self.pool().write(node, offset, buf, self.write_flags())
+    }
+}
+
+impl Read for &File {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let mut position = self.position.lock();
+        let count = self.read_at(buf, *position)?;
+        *position += count as u64;
+        Ok(count)
+    }
+
+    fn read_to_end(&mut self, buf: &mut Vec<u8>) -> io::Result<usize> {
+        let mut position = self.position.lock();
+        if *position != 0 {
+            drop(position);
+            return self.take(u64::MAX).read_to_end(buf);
+        }
+        let count = self.pool().read_to_end(self.readable()?, buf)?;
+        *position = count as u64;
+        Ok(count)
+    }
+}
+
+impl Write for &File {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        let mut position = self.position.lock();
+        *position = self.write_and_tell(buf, *position)?;
+        Ok(buf.len())
+    }
+
+    /// Writes all the slices as one atomic write.
+    fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut joined = Vec::new();
+        joined
+            .try_reserve_exact(bufs.iter().map(|buf| buf.len()).fold(0, usize::saturating_add))?;
+        bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
+        self.write(&joined)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for &File {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let mut position = self.position.lock();
+        let target = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::Current(delta) => position.checked_add_signed(delta),
+            SeekFrom::End(delta) => self.metadata()?.len().checked_add_signed(delta),
+        };
+        *position = file_offset(target.ok_or(Errno(libc::EINVAL))?)?;
+        Ok(*position)
+    }
+}
+
+// With exclusive access, `read` and `write` need no lock around the position.
+
+impl Read for File {
+    #[inline]
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let position = *self.position.get_mut();
+        let count = self.read_at(buf, position)?;
+        *self.position.get_mut() += count as u64;
+        Ok(count)
+    }
+
+    fn read_to_end(&mut self, buf: &mut Vec<u8>) -> io::Result<usize> {
+        (&*self).read_to_end(buf)
+    }
+}
+
+impl Write for File {
+    #[inline]
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        let position = *self.position.get_mut();
+        *self.position.get_mut() = self.write_and_tell(buf, position)?;
+        Ok(buf.len())
+    }
+
+    fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        (&*self).write_vectored(bufs)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for File {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        (&*self).seek(to)
+    }
+}

@@ -1,0 +1,223 @@
+//! What dots, trailing slashes and links mean to each operation. All other rules are the core's.
+
+use libc::{EBUSY, EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY, ENXIO};
+use pmfs_core::{Errno, Kind, NewInode, Node, Rename, Result};
+
+use super::entry::{self, Entry};
+use super::{Last, Paths, RACED, Scope, retrying};
+
+impl<S: Scope> Paths<'_, S> {
+    /// Runs `act` on a regular file. A pipe or device node means nothing without the kernel.
+    pub fn with_file<T>(
+        &self,
+        path: &[u8],
+        follow: bool,
+        mut act: impl FnMut(Node) -> Result<T>,
+    ) -> Result<T> {
+        self.with_last(path, |entry| match self.scope.lookup(entry.dir, entry.name)? {
+            (link, kind) if entry.leads_on(kind, follow)? => Ok(Last::Link(link)),
+            (file, Kind::File) => act(file).map(Last::Done),
+            (_, Kind::Directory) => Err(Errno(EISDIR)),
+            (_, Kind::Symlink) => Err(Errno(libc::ELOOP)),
+            _ => Err(Errno(ENXIO)),
+        })
+    }
+
+    /// Creates the file or replaces its contents, as one operation.
+    pub fn write(&self, path: &[u8], contents: &[u8]) -> Result<()> {
+        let user = self.context.user;
+        self.with_last(path, |entry| {
+            if entry.slash {
+                return Err(Errno(EISDIR));
+            }
+            match self.scope.stat_entry(entry) {
+                Ok(found) => match found.kind {
+                    Kind::File => {
+                        user.drop_set_id(self.scope, &found)?;
+                        self.scope.replace(found.node, contents).map(Last::Done)
+                    }
+                    Kind::Symlink => Ok(Last::Link(found.node)),
+                    Kind::Directory => Err(Errno(EISDIR)),
+                    _ => Err(Errno(ENXIO)),
+                },
+                Err(Errno(ENOENT)) => {
+                    let new = user.new_inode(Kind::File, 0o666);
+                    match self.scope.create_with(entry.dir, entry.name, &new, contents) {
+                        Err(Errno(EEXIST)) => Err(RACED),
+                        created => created.map(|_| Last::Done(())),
+                    }
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    pub fn create(&self, path: &[u8], new: &NewInode<'_>) -> Result<()> {
+        retrying(|| {
+            let entry = self.new_entry(path, new.kind == Kind::Directory)?;
+            self.scope.create(entry.dir, entry.name, new).map(drop)
+        })
+    }
+
+    pub fn create_dir(&self, path: &[u8], mode: u32) -> Result<()> {
+        self.create(path, &self.context.user.new_inode(Kind::Directory, mode & 0o1777))
+    }
+
+    pub fn create_dir_all(&self, path: &[u8]) -> Result<()> {
+        let ensure = |path| match self.create_dir(path, 0o777) {
+            Err(_) if self.stat(path, true).is_ok_and(|found| found.kind == Kind::Directory) => {
+                Ok(())
+            }
+            created => created,
+        };
+        let mut missing = Vec::new();
+        let mut ancestor = path;
+        while !ancestor.is_empty() {
+            match ensure(ancestor) {
+                Err(Errno(ENOENT)) => missing.push(ancestor),
+                Err(error) => return Err(error),
+                Ok(()) => break,
+            }
+            ancestor = entry::split_last(ancestor).0;
+        }
+        missing.into_iter().rev().try_for_each(ensure)
+    }
+
+    pub fn symlink(&self, target: &[u8], path: &[u8]) -> Result<()> {
+        entry::check(target)?;
+        self.create(path, &NewInode { target, ..self.context.user.new_inode(Kind::Symlink, 0o777) })
+    }
+
+    pub fn link(&self, node: Node, path: &[u8]) -> Result<()> {
+        let entry = self.new_entry(path, false)?;
+        self.scope.link(node, entry.dir, entry.name).map(drop)
+    }
+
+    fn new_entry<'p>(&self, path: &'p [u8], directory: bool) -> Result<Entry<'p>> {
+        let entry = self.entry(path)?;
+        if entry.is_dots() || (entry.slash && !directory) {
+            self.kind(entry)?;
+            return Err(Errno(EEXIST));
+        }
+        Ok(entry)
+    }
+
+    pub fn remove_file(&self, path: &[u8]) -> Result<()> {
+        retrying(|| {
+            let entry = self.entry(path)?;
+            if entry.is_dots() || entry.slash {
+                return Err(Errno(if self.kind(entry)? == Kind::Directory {
+                    EISDIR
+                } else {
+                    ENOTDIR
+                }));
+            }
+            self.scope.unlink(entry.dir, entry.name)
+        })
+    }
+
+    pub fn remove_dir(&self, path: &[u8]) -> Result<()> {
+        retrying(|| {
+            let entry = self.removable_dir(path)?;
+            self.scope.remove_dir(entry.dir, entry.name)
+        })
+    }
+
+    fn removable_dir<'p>(&self, path: &'p [u8]) -> Result<Entry<'p>> {
+        let entry = self.entry(path)?;
+        match entry::split_last(path).1 {
+            b"" => Err(Errno(EBUSY)),
+            b"." => Err(Errno(EINVAL)),
+            b".." => Err(Errno(ENOTEMPTY)),
+            _ => Ok(entry),
+        }
+    }
+
+    pub fn remove_dir_all(&self, path: &[u8]) -> Result<()> {
+        retrying(|| {
+            let entry = self.removable_dir(path)?;
+            match self.scope.lookup(entry.dir, entry.name)? {
+                (dir, Kind::Directory) => {
+                    self.empty(dir)?;
+                    self.scope.remove_dir(entry.dir, entry.name)
+                }
+                (_, Kind::Symlink) if !entry.slash => self.scope.unlink(entry.dir, entry.name),
+                _ => Err(Errno(ENOTDIR)),
+            }
+        })
+    }
+
+    /// Removes everything under `top`, with a stack on the heap because trees can be very deep.
+    fn empty(&self, top: Node) -> Result<()> {
+        enum Step {
+            List(Node, u64),
+            Unlink(Node, Vec<u8>),
+            RemoveDir(Node, Vec<u8>),
+        }
+        const BATCH: usize = 256;
+
+        let mut steps = vec![Step::List(top, 0)];
+        while let Some(step) = steps.pop() {
+            let outcome = match step {
+                Step::Unlink(dir, name) => self.scope.unlink(dir, &name),
+                Step::RemoveDir(dir, name) => self.scope.remove_dir(dir, &name),
+                Step::List(dir, cookie) => {
+                    let base = steps.len();
+                    self.scope.read_dir(dir, cookie, &mut |child| {
+                        if child.kind == Kind::Directory {
+                            steps.push(Step::RemoveDir(dir, child.name.to_vec()));
+                            steps.push(Step::List(child.node, 0));
+                        } else {
+                            steps.push(Step::Unlink(dir, child.name.to_vec()));
+                        }
+                        let room = steps.len() - base < BATCH;
+                        if !room {
+                            steps.insert(base, Step::List(dir, child.cookie));
+                        }
+                        room
+                    })
+                }
+            };
+            // What someone else removed first is gone all the same.
+            if !matches!(outcome, Err(Errno(ENOENT) | RACED)) {
+                outcome?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn rename(&self, from: &[u8], to: &[u8], how: Rename) -> Result<()> {
+        retrying(|| {
+            let (from, to) = (self.entry(from)?, self.entry(to)?);
+            if from.is_dots() {
+                return Err(Errno(EBUSY));
+            }
+            if to.is_dots() {
+                return Err(Errno(if how == Rename::NoReplace { EEXIST } else { EBUSY }));
+            }
+            if from.slash || to.slash {
+                self.check_slashes(from, to, how)?;
+            }
+            self.scope.rename(from.dir, from.name, to.dir, to.name, how)
+        })
+    }
+
+    fn check_slashes(&self, from: Entry<'_>, to: Entry<'_>, how: Rename) -> Result<()> {
+        let moved = self.kind(from)?;
+        let at_destination = match how {
+            Rename::NoReplace if self.kind(to).is_ok() => return Err(Errno(EEXIST)),
+            Rename::Exchange => self.kind(to)?,
+            _ => moved,
+        };
+        if (from.slash && moved != Kind::Directory)
+            || (to.slash && at_destination != Kind::Directory)
+        {
+            return Err(Errno(ENOTDIR));
+        }
+        Ok(())
+    }
+
+    fn kind(&self, entry: Entry<'_>) -> Result<Kind> {
+        Ok(self.scope.lookup(entry.dir, entry.name)?.1)
+    }
+}

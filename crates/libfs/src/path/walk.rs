@@ -1,0 +1,133 @@
+//! Walks a path down to its last component.
+
+use pmfs_core::{Errno, Kind, Node, Result};
+
+use super::cache::{self, Stamp};
+use super::entry::{self, Entry};
+use super::{Paths, Scope, retrying};
+
+/// What a path's last component turned out to be.
+pub(crate) enum Last<T> {
+    Done(T),
+    /// A symbolic link, to be followed.
+    Link(Node),
+}
+
+/// A directory that a walk has reached, and the symbolic links it followed to get there.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub dir: Node,
+    pub links: u8,
+}
+
+impl Place {
+    pub const ROOT: Place = Place { dir: Node::ROOT, links: 0 };
+    const MAX_LINKS: u8 = 40;
+
+    /// Where the walk goes on after a link to `target`.
+    pub fn through_link(self, target: &[u8]) -> Result<Place> {
+        if self.links == Self::MAX_LINKS {
+            return Err(Errno(libc::ELOOP));
+        }
+        let dir = if target.starts_with(b"/") { Node::ROOT } else { self.dir };
+        Ok(Place { dir, links: self.links + 1 })
+    }
+
+    fn entry<'p>(self, name: &'p [u8], path: &[u8]) -> Entry<'p> {
+        let name = if name.is_empty() { b"." } else { name };
+        Entry { dir: self.dir, name, slash: path.ends_with(b"/") }
+    }
+}
+
+impl<S: Scope> Paths<'_, S> {
+    /// The last component of `path`, not followed.
+    #[inline]
+    pub(super) fn entry<'p>(&self, path: &'p [u8]) -> Result<Entry<'p>> {
+        let (place, name) = self.parent(path)?;
+        Ok(place.entry(name, path))
+    }
+
+    /// Calls `visit` on the last component of `path`, and of each link that it asks to follow.
+    #[inline]
+    pub fn with_last<T>(
+        &self,
+        path: &[u8],
+        mut visit: impl FnMut(Entry<'_>) -> Result<Last<T>>,
+    ) -> Result<T> {
+        retrying(|| {
+            let mut target;
+            let mut path = path;
+            let (mut place, mut name) = self.parent(path)?;
+            loop {
+                match visit(place.entry(name, path))? {
+                    Last::Done(value) => return Ok(value),
+                    Last::Link(link) => {
+                        let slash = path.ends_with(b"/");
+                        target = self.scope.read_link(link)?;
+                        target.extend(slash.then_some(b'/'));
+                    }
+                }
+                path = &target;
+                let prefix;
+                (prefix, name) = entry::split_last(path);
+                place = self.descend(place.through_link(path)?, prefix)?;
+            }
+        })
+    }
+
+    #[inline]
+    fn parent<'p>(&self, path: &'p [u8]) -> Result<(Place, &'p [u8])> {
+        entry::check(path)?;
+        let (prefix, name) = entry::split_last(path);
+        if prefix.is_empty() || !S::CACHED {
+            return Ok((self.descend(Place::ROOT, prefix)?, name));
+        }
+        // Taken before the walk, so that what a racing rename outdates is filed under the old stamp.
+        let stamp = Stamp { pool: self.context.id, tree_version: self.context.pool.tree_version() };
+        match cache::get(stamp, prefix) {
+            Some(place) => Ok((place, name)),
+            None => Ok((self.descend_and_remember(stamp, prefix)?, name)),
+        }
+    }
+
+    /// Walks from the longest part of `prefix` that is cached.
+    #[cold]
+    fn descend_and_remember(&self, stamp: Stamp, prefix: &[u8]) -> Result<Place> {
+        let mut known = prefix;
+        let mut place = loop {
+            known = entry::split_last(known).0;
+            if known.is_empty() {
+                break Place::ROOT;
+            }
+            if let Some(place) = cache::get(stamp, known) {
+                break place;
+            }
+        };
+        let mut start = known.len();
+        for name in prefix[start..].split(|&b| b == b'/') {
+            let end = start + name.len();
+            if !name.is_empty() {
+                place = self.enter(place, name)?;
+                cache::insert(stamp, &prefix[..end], place);
+            }
+            start = end + 1;
+        }
+        Ok(place)
+    }
+
+    #[inline]
+    fn descend(&self, from: Place, path: &[u8]) -> Result<Place> {
+        entry::components(path).try_fold(from, |place, name| self.enter(place, name))
+    }
+
+    fn enter(&self, place: Place, name: &[u8]) -> Result<Place> {
+        match self.scope.lookup(place.dir, name)? {
+            (dir, Kind::Directory) => Ok(Place { dir, ..place }),
+            (link, Kind::Symlink) => {
+                let target = self.scope.read_link(link)?;
+                self.descend(place.through_link(&target)?, &target)
+            }
+            _ => Err(Errno(libc::ENOTDIR)),
+        }
+    }
+}

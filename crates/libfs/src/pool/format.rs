@@ -1,0 +1,139 @@
+//! Making a pool, and making it larger.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use pmfs_core::{Device, Pool};
+
+use super::{devices, resolve};
+
+/// How file data is protected. Metadata is always checksummed and mirrored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Protection {
+    /// Damage is detected, and gives EIO.
+    #[default]
+    Checksums,
+    /// One lost 512-byte sector in a page is repaired, for an eighth more space.
+    Parity,
+    /// Any lost page or 2 MiB region is repaired, for twice the space.
+    Mirror,
+}
+
+impl Protection {
+    fn to_core(self) -> pmfs_core::Protection {
+        match self {
+            Self::Checksums => pmfs_core::Protection::Checksums,
+            Self::Parity => pmfs_core::Protection::Parity,
+            Self::Mirror => pmfs_core::Protection::Mirror,
+        }
+    }
+
+    pub(super) fn from_core(protection: pmfs_core::Protection) -> Self {
+        match protection {
+            pmfs_core::Protection::Checksums => Self::Checksums,
+            pmfs_core::Protection::Parity => Self::Parity,
+            pmfs_core::Protection::Mirror => Self::Mirror,
+        }
+    }
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_core().fmt(f)
+    }
+}
+
+/// How to make a pool, as `pmfs mkfs` does.
+///
+/// ```no_run
+/// use pmfs::{FormatOptions, Pmfs, Protection};
+///
+/// FormatOptions::new()
+///     .label("orders")
+///     .protection(Protection::Mirror)
+///     .format(["/dev/dax0.0", "/dev/dax1.0"])?;
+/// let fs = Pmfs::open("LABEL=orders")?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct FormatOptions(pmfs_core::FormatOptions);
+
+impl FormatOptions {
+    /// The defaults: all of each device, checksums, no label, and nothing overwritten.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The size of each member that is a file. Files that do not exist are created.
+    pub fn size(&mut self, bytes: u64) -> &mut Self {
+        self.0.size = Some(bytes);
+        self
+    }
+
+    /// Overwrites devices that hold a pool or other data.
+    pub fn force(&mut self, force: bool) -> &mut Self {
+        self.0.force = force;
+        self
+    }
+
+    /// The name by which `LABEL=` finds the pool.
+    pub fn label(&mut self, label: impl Into<String>) -> &mut Self {
+        self.0.label = label.into();
+        self
+    }
+
+    /// How file data is protected.
+    pub fn protection(&mut self, protection: Protection) -> &mut Self {
+        self.0.protection = protection.to_core();
+        self
+    }
+
+    /// Makes one empty pool over all these devices, and leaves it closed.
+    pub fn format(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<()> {
+        Ok(Pool::format(&devices(paths), &self.0)?)
+    }
+}
+
+/// How to enlarge a pool that is closed, as `pmfs grow` does. A power cut leaves the old pool or
+/// the new one.
+///
+/// ```
+/// # let dir = tempfile::tempdir_in("/dev/shm")?;
+/// # let path = dir.path().join("pool");
+/// # pmfs::Pmfs::create(&path, 64 << 20)?;
+/// pmfs::GrowOptions::new().size(128 << 20).grow(&path)?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct GrowOptions(pmfs_core::Growth);
+
+impl GrowOptions {
+    /// No growth yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The new size of the pool's last file, or the size of the added files that do not exist yet.
+    pub fn size(&mut self, bytes: u64) -> &mut Self {
+        self.0.size = Some(bytes);
+        self
+    }
+
+    /// Adds a device to the pool.
+    pub fn add_device(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.0.add.push(Device::Path(path.as_ref().to_owned()));
+        self
+    }
+
+    /// Overwrites added devices that hold a pool or other data.
+    pub fn force(&mut self, force: bool) -> &mut Self {
+        self.0.force = force;
+        self
+    }
+
+    /// Grows the pool that `source` names, as for [`Pmfs::open`](crate::Pmfs::open).
+    pub fn grow(&self, source: impl AsRef<Path>) -> io::Result<()> {
+        Ok(Pool::grow(&resolve(source)?, &self.0, &pmfs_core::OpenOptions::default())?)
+    }
+}

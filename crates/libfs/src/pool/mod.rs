@@ -1,0 +1,120 @@
+//! Pools as a whole: making, opening, describing and looking after them.
+
+mod emulation;
+mod format;
+mod info;
+mod options;
+mod scrub;
+mod snapshot;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use pmfs_core::{Device, Emulator, Pool};
+
+use crate::context::{Context, Shards, User};
+use crate::path::Paths;
+pub use emulation::Emulation;
+pub use format::{FormatOptions, GrowOptions, Protection};
+pub use info::{Counters, DeviceInfo, Durability, Info, Space, Usage};
+pub use options::PoolOptions;
+pub use scrub::{DamagedFile, ScrubReport};
+pub use snapshot::Snapshot;
+
+/// An open pool, with the functions of [`std::fs`] as methods.
+///
+/// Clones are cheap and share the pool among threads. It closes when the last clone, open file and
+/// map is dropped. Only one process has a pool open at a time; in a forked child every call fails.
+#[derive(Clone)]
+pub struct Pmfs(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    shards: Shards,
+    emulator: Option<Arc<Emulator>>,
+}
+
+/// # Pools
+impl Pmfs {
+    /// Makes a pool of `size` bytes in a new file, and opens it.
+    ///
+    /// It never overwrites: a file that holds a pool or any other data is refused.
+    /// [`FormatOptions`] can, and also formats dax devices.
+    pub fn create(path: impl AsRef<Path>, size: u64) -> io::Result<Pmfs> {
+        FormatOptions::new().size(size).format([&path])?;
+        PoolOptions::new().open_devices([&path])
+    }
+
+    /// Opens a pool, recovering it if it was not closed.
+    ///
+    /// `source` is a path, several paths joined by commas, `UUID=…` or `LABEL=…`. One dax device
+    /// finds the other members of its pool. [`PoolOptions`] has the other ways to open one.
+    pub fn open(source: impl AsRef<Path>) -> io::Result<Pmfs> {
+        PoolOptions::new().open(source)
+    }
+
+    /// The default [`PoolOptions`].
+    pub fn options() -> PoolOptions {
+        PoolOptions::new()
+    }
+
+    /// Makes all buffered writes durable. Without a write buffer they already are.
+    pub fn sync_all(&self) -> io::Result<()> {
+        Ok(self.core().sync_all()?)
+    }
+
+    /// Closes the pool now, and reports the errors that dropping it could not.
+    ///
+    /// Clones and open files that remain fail from then on.
+    pub fn close(self) -> io::Result<()> {
+        Ok(self.core().close()?)
+    }
+
+    #[doc(hidden)]
+    pub fn from_core(pool: Pool) -> Pmfs {
+        Pmfs::new(pool, User::of_process(), None)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn core(&self) -> &Pool {
+        &self.0.context.pool
+    }
+
+    fn new(pool: Pool, user: User, emulator: Option<Arc<Emulator>>) -> Pmfs {
+        Pmfs(Arc::new(Shared {
+            context: Context::new(pool, user),
+            shards: Shards::new(),
+            emulator,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn share_context(&self) -> Arc<Context> {
+        self.0.shards.share(&self.0.context)
+    }
+
+    #[inline]
+    pub(crate) fn paths(&self) -> Paths<'_, Pool> {
+        self.0.context.paths()
+    }
+}
+
+impl fmt::Debug for Pmfs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pmfs").finish_non_exhaustive()
+    }
+}
+
+fn resolve(source: impl AsRef<Path>) -> io::Result<Vec<Device>> {
+    Ok(Device::resolve(source.as_ref().as_os_str())?)
+}
+
+fn devices(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<Device> {
+    paths.into_iter().map(|path| Device::Path(path.as_ref().to_owned())).collect()
+}

@@ -1,0 +1,126 @@
+//! The ways to open a pool.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use pmfs_core::{Atime, Device, Emulator, Pool};
+
+use super::{Emulation, Pmfs, devices, resolve};
+use crate::context::User;
+
+/// How to open a pool. Nothing chosen here is stored in it.
+///
+/// ```
+/// # let dir = tempfile::tempdir_in("/dev/shm")?;
+/// # let path = dir.path().join("pool");
+/// # pmfs::Pmfs::create(&path, 64 << 20)?;
+/// let fs = pmfs::PoolOptions::new().read_only(true).open(&path)?;
+/// assert!(fs.write("/a", "no").is_err());
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct PoolOptions {
+    core: pmfs_core::OpenOptions,
+    emulation: Option<Emulation>,
+    owner: Option<(u32, u32)>,
+    umask: Option<u32>,
+}
+
+impl PoolOptions {
+    /// The defaults: writable, and durable on return.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Changes no byte of the pool, even if it needs recovery. Changes get EROFS.
+    pub fn read_only(&mut self, read_only: bool) -> &mut Self {
+        self.core.read_only = read_only;
+        self
+    }
+
+    /// Lets a mirrored pool be opened [read-only](Self::read_only) with one device missing.
+    pub fn degraded(&mut self, degraded: bool) -> &mut Self {
+        self.core.degraded = degraded;
+        self
+    }
+
+    /// Refuses a pool that would not survive a power cut, such as one in `/dev/shm`.
+    pub fn require_durable(&mut self, require: bool) -> &mut Self {
+        self.core.require_durable = require;
+        self
+    }
+
+    /// Whether a pool in an ordinary disk file is synced at each operation, as it is by default.
+    /// If not, it survives a crash of the process, but a crash of the machine can destroy it.
+    pub fn msync(&mut self, msync: bool) -> &mut Self {
+        self.core.no_msync = !msync;
+        self
+    }
+
+    /// Updates access times as Linux's `relatime` does. By default reads never change them.
+    pub fn relatime(&mut self, relatime: bool) -> &mut Self {
+        self.core.atime = if relatime { Atime::Relative } else { Atime::Never };
+        self
+    }
+
+    /// Keeps writes that nobody syncs in up to `bytes` of DRAM, for media that write slowly.
+    ///
+    /// Such a write is durable after [`File::sync_all`](crate::File::sync_all), or within 30
+    /// seconds. After a crash each file is as it was after some prefix of its writes, no earlier
+    /// than its last sync.
+    pub fn write_buffer(&mut self, bytes: u64) -> &mut Self {
+        self.core.buffer = Some(bytes);
+        self
+    }
+
+    /// Limits the large writes in progress on each device; 0 lifts the limit. The default is 4 on
+    /// real persistent memory, and no limit elsewhere.
+    pub fn writers_per_device(&mut self, writers: usize) -> &mut Self {
+        self.core.writers_per_device = Some(writers);
+        self
+    }
+
+    /// Slows the medium down to the speed of persistent memory, for measurements.
+    pub fn emulate(&mut self, emulation: Emulation) -> &mut Self {
+        self.emulation = Some(emulation);
+        self
+    }
+
+    /// How long to wait for another process to close the pool. The default is not to wait.
+    pub fn wait(&mut self, timeout: Duration) -> &mut Self {
+        self.core.wait = timeout;
+        self
+    }
+
+    /// The owner of new files. The default is the process's user and group when the pool is opened.
+    pub fn owner(&mut self, uid: u32, gid: u32) -> &mut Self {
+        self.owner = Some((uid, gid));
+        self
+    }
+
+    /// The umask for new files. The default is the process's when the pool is opened.
+    pub fn umask(&mut self, umask: u32) -> &mut Self {
+        self.umask = Some(umask & 0o777);
+        self
+    }
+
+    /// Opens the pool that `source` names, as for [`Pmfs::open`].
+    pub fn open(&self, source: impl AsRef<Path>) -> io::Result<Pmfs> {
+        self.open_members(&resolve(source)?)
+    }
+
+    /// Opens the pool on these devices, given in any order. Each path is taken as it is spelt.
+    pub fn open_devices(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<Pmfs> {
+        self.open_members(&devices(paths))
+    }
+
+    fn open_members(&self, members: &[Device]) -> io::Result<Pmfs> {
+        let emulator = self.emulation.map(Emulation::checked).transpose()?.map(Emulator::new);
+        let tap = emulator.clone().map(|emulator| emulator as _);
+        let pool = Pool::open(members, &pmfs_core::OpenOptions { tap, ..self.core.clone() })?;
+        let process = User::of_process();
+        let (uid, gid) = self.owner.unwrap_or((process.uid, process.gid));
+        Ok(Pmfs::new(pool, User { uid, gid, umask: self.umask.unwrap_or(process.umask) }, emulator))
+    }
+}

@@ -1,0 +1,180 @@
+//! One file as one connection has it open: a database, a journal or a log.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use pmfs_core::Node;
+use rusqlite::ffi;
+
+use super::backend::{Backend, Outcome, result_code};
+use super::batch::Batch;
+use super::lock::{DatabaseLock, Held};
+use super::wal_index::{WalIndex, WalUser};
+use crate::File;
+
+/// What the kernel would keep for all the connections to one file.
+#[derive(Default)]
+struct Shared {
+    lock: DatabaseLock,
+    wal_index: WalIndex,
+}
+
+impl Shared {
+    /// Found by pool and inode, so that it holds across links and across registrations.
+    fn of(file: &File) -> Arc<Shared> {
+        static OPEN: Mutex<BTreeMap<(u64, Node), Weak<Shared>>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock();
+        open.retain(|_, shared| shared.strong_count() > 0);
+        let known = open.entry((file.context().id, file.node())).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let shared = Arc::default();
+            *known = Arc::downgrade(&shared);
+            shared
+        })
+    }
+}
+
+pub(super) struct OpenFile {
+    pub backend: Arc<Backend>,
+    file: File,
+    /// SQLite's open flags.
+    flags: c_int,
+    batch: Batch,
+    shared: Arc<Shared>,
+    held: Held,
+    wal_user: WalUser,
+}
+
+impl OpenFile {
+    pub fn new(backend: Arc<Backend>, file: File, flags: c_int) -> Self {
+        let shared =
+            if flags & ffi::SQLITE_OPEN_MAIN_DB != 0 { Shared::of(&file) } else { Arc::default() };
+        Self {
+            backend,
+            file,
+            flags,
+            batch: Batch::default(),
+            shared,
+            held: Held::default(),
+            wal_user: WalUser::default(),
+        }
+    }
+
+    pub fn read(&self, buf: &mut [u8], offset: u64) -> Outcome {
+        let count = self.file.read_at(buf, offset).map_err(|_| ffi::SQLITE_IOERR_READ)?;
+        if count < buf.len() {
+            buf[count..].fill(0);
+            return Err(ffi::SQLITE_IOERR_SHORT_READ);
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, data: &[u8], offset: u64) -> Outcome {
+        if self.batch.is_open() {
+            self.batch.add(offset, data);
+            return Ok(());
+        }
+        if self.flags & ffi::SQLITE_OPEN_MAIN_JOURNAL != 0 {
+            self.backend.journal_writes.fetch_add(1, Relaxed);
+        }
+        self.file
+            .write_all_at(data, offset)
+            .map_err(|error| result_code(error, ffi::SQLITE_IOERR_WRITE))
+    }
+
+    pub fn truncate(&self, size: u64) -> Outcome {
+        self.file.set_len(size).map_err(|error| result_code(error, ffi::SQLITE_IOERR_TRUNCATE))
+    }
+
+    pub fn sync(&self) -> Outcome {
+        self.file.sync_all().map_err(|_| ffi::SQLITE_IOERR_FSYNC)
+    }
+
+    pub fn size(&self) -> Outcome<u64> {
+        Ok(self.file.metadata().map_err(|_| ffi::SQLITE_IOERR_FSTAT)?.len())
+    }
+
+    pub fn characteristics(&self) -> c_int {
+        let batch = if self.batches() { ffi::SQLITE_IOCAP_BATCH_ATOMIC } else { 0 };
+        batch
+            | ffi::SQLITE_IOCAP_SAFE_APPEND
+            | ffi::SQLITE_IOCAP_SEQUENTIAL
+            | ffi::SQLITE_IOCAP_POWERSAFE_OVERWRITE
+            | ffi::SQLITE_IOCAP_SUBPAGE_READ
+    }
+
+    pub fn batches(&self) -> bool {
+        self.backend.batching && self.flags & ffi::SQLITE_OPEN_MAIN_DB != 0
+    }
+
+    pub fn begin_batch(&mut self) {
+        self.batch.begin();
+    }
+
+    pub fn commit_batch(&mut self) -> Outcome {
+        self.batch
+            .commit(&self.file)
+            .map_err(|error| result_code(error, ffi::SQLITE_IOERR_COMMIT_ATOMIC))?;
+        self.backend.batch_commits.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    pub fn abandon_batch(&mut self) {
+        self.batch.end();
+    }
+
+    /// Whether to swallow `PRAGMA name = value`.
+    ///
+    /// With `synchronous=OFF`, a SQLite built for batching keeps its journal in memory but writes
+    /// page by page, so a crash would tear the commit. Syncing costs nothing here; leave it on.
+    pub fn ignores_pragma(&self, name: &[u8], value: &[u8]) -> bool {
+        const SYNCING: [&str; 9] = ["1", "2", "3", "normal", "full", "extra", "on", "yes", "true"];
+        self.batches()
+            && name.eq_ignore_ascii_case(b"synchronous")
+            && !SYNCING.iter().any(|level| value.eq_ignore_ascii_case(level.as_bytes()))
+    }
+
+    pub fn lock(&mut self, level: c_int) -> Outcome {
+        self.shared.lock.raise(&mut self.held, level)
+    }
+
+    pub fn unlock(&mut self, level: c_int) {
+        self.shared.lock.lower(&mut self.held, level);
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.shared.lock.is_reserved()
+    }
+
+    pub fn map_wal_index(&mut self, region: usize, size: usize, extend: bool) -> *mut c_void {
+        self.shared.wal_index.map(&mut self.wal_user, region, size, extend)
+    }
+
+    pub fn lock_wal_index(&mut self, first: c_int, count: c_int, flags: c_int) -> Outcome {
+        let (index, user) = (&self.shared.wal_index, &mut self.wal_user);
+        let locks = (((1u32 << count) - 1) << first) as u8;
+        if flags & ffi::SQLITE_SHM_UNLOCK != 0 {
+            index.unlock(user, locks);
+            Ok(())
+        } else if flags & ffi::SQLITE_SHM_SHARED != 0 {
+            index.lock_shared(user, locks)
+        } else {
+            index.lock_exclusive(user, locks)
+        }
+    }
+
+    pub fn unmap_wal_index(&mut self) {
+        self.shared.wal_index.leave(&mut self.wal_user);
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        self.unmap_wal_index();
+        self.unlock(ffi::SQLITE_LOCK_NONE);
+    }
+}

@@ -1,0 +1,84 @@
+//! A full pool refuses new data cleanly, and can always be emptied.
+
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+
+use libc::ENOSPC;
+use pmfs::Pmfs;
+
+use crate::scratch::{MIB, POOL_SIZE, Scratch, errno, names, noise};
+
+/// Fills the pool with `/filler`, to the last page.
+pub fn fill(fs: &Pmfs) {
+    let mut filler = fs.create_file("/filler").unwrap();
+    for size in [MIB, 4096] {
+        let block = noise(0, size);
+        let refusal = std::iter::repeat_with(|| filler.write_all(&block)).find(Result::is_err);
+        assert_eq!(errno(refusal.unwrap()), ENOSPC);
+    }
+}
+
+#[test]
+fn a_write_that_does_not_fit_leaves_the_old_contents_whole() {
+    let fs = Scratch::new();
+    let old = noise(1, 100_000);
+    fs.write("/f", &old).unwrap();
+    let too_much = vec![1; POOL_SIZE as usize];
+    assert_eq!(errno(fs.write("/f", &too_much)), ENOSPC);
+    assert_eq!(errno(fs.write("/new", &too_much)), ENOSPC);
+    let file = Pmfs::clone(&fs).create_file("/empty").unwrap();
+    assert_eq!(errno(file.write_at(&too_much, 5)), ENOSPC);
+    assert_eq!(errno(file.allocate(0, 1 << 50)), ENOSPC);
+
+    let fs = fs.crash();
+    assert_eq!(names(&fs, "/"), ["empty", "f"]);
+    assert!(fs.read("/f").unwrap() == old && fs.read("/empty").unwrap().is_empty());
+}
+
+#[test]
+fn a_full_pool_can_be_overwritten_truncated_and_emptied_and_all_space_comes_back() {
+    let fs = Scratch::new();
+    let mut free = Vec::new();
+    for _ in 0..3 {
+        let file = fs.create_file("/f").unwrap();
+        file.write_all_at(&noise(1, 2 * MIB), 0).unwrap();
+        fill(&fs);
+        assert!(fs.space().available_bytes < 64 << 10);
+        file.write_all_at(&noise(2, MIB), 0).unwrap();
+        file.set_len(MIB - 1).unwrap();
+        drop(file);
+        assert!(fs.read("/f").unwrap() == noise(2, MIB)[..MIB as usize - 1]);
+        fs.remove_file("/filler").unwrap();
+        fs.remove_file("/f").unwrap();
+        free.push(fs.settled_free_bytes());
+    }
+    assert_eq!(free, [Scratch::new().settled_free_bytes(); 3]);
+}
+
+#[test]
+fn a_pool_full_of_inodes_can_be_emptied() {
+    let fs = Scratch::new();
+    let free = fs.settled_free_bytes();
+    fs.create_dir("/many").unwrap();
+    fs.write("/ballast", noise(1, MIB)).unwrap();
+    fill(&fs);
+    fs.remove_file("/ballast").unwrap();
+    let refusal = (0..).map(|n| fs.write(format!("/many/{n}"), "x")).find(Result::is_err);
+    assert_eq!(errno(refusal.unwrap()), ENOSPC);
+    fs.remove_dir_all("/many").unwrap();
+    fs.remove_file("/filler").unwrap();
+    assert_eq!(fs.settled_free_bytes(), free);
+}
+
+#[test]
+fn allocated_space_can_be_written_on_a_full_pool() {
+    let fs = Scratch::new();
+    let file = fs.create_file("/promised").unwrap();
+    file.allocate(0, 6 * MIB).unwrap();
+    fill(&fs);
+    let contents = noise(1, 6 * MIB);
+    let (large, small) = contents.split_at(4 * MIB as usize);
+    (&file).write_all(large).unwrap();
+    small.chunks(1000).for_each(|piece| (&file).write_all(piece).unwrap());
+    assert!(fs.read("/promised").unwrap() == contents);
+}

@@ -1,0 +1,18 @@
+//! The library, as a program sees it.
+
+#![allow(clippy::unwrap_used)]
+
+mod attributes;
+mod bad_input;
+mod devices;
+mod files;
+mod full_pool;
+mod heap;
+mod like_linux;
+mod maps;
+mod options;
+mod paths;
+mod processes;
+mod scratch;
+mod snapshots;
+mod transactions;
