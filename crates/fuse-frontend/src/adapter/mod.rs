@@ -1,0 +1,154 @@
+//! Translates the kernel's requests into calls on the pool. File-system rules live in the pool.
+//!
+//! A node id is the pool's inode number, and each lookup that the kernel counts is one pin, so an
+//! inode and its number last as long as the kernel knows them. The kernel checks permissions and
+//! keeps the locks. Open files have no state here.
+
+mod attributes;
+mod contents;
+mod crew;
+mod listing;
+mod lookups;
+mod names;
+mod requests;
+mod xattrs;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
+use pmfs_core::{Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR};
+
+use crate::control;
+pub use crew::{Crew, DEFAULT_SPIN};
+pub use lookups::Lookups;
+
+/// How long the kernel may trust a name or an attribute while the library also changes the pool.
+pub const SHARED_TTL: Duration = Duration::from_secs(1);
+/// The same when every change passes through the kernel, which then keeps its caches right.
+const EXCLUSIVE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_REQUEST: u32 = 1 << 20;
+
+/// The write-back cache is missing on purpose: a write must be durable when it returns.
+const CAPABILITIES: InitFlags = InitFlags::FUSE_ASYNC_DIO
+    .union(InitFlags::FUSE_ATOMIC_O_TRUNC)
+    .union(InitFlags::FUSE_CACHE_SYMLINKS)
+    .union(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP)
+    .union(InitFlags::FUSE_DONT_MASK)
+    .union(InitFlags::FUSE_DO_READDIRPLUS)
+    .union(InitFlags::FUSE_EXPORT_SUPPORT)
+    .union(InitFlags::FUSE_HANDLE_KILLPRIV_V2)
+    .union(InitFlags::FUSE_HAS_IOCTL_DIR)
+    .union(InitFlags::FUSE_PARALLEL_DIROPS)
+    .union(InitFlags::FUSE_POSIX_ACL)
+    .union(InitFlags::FUSE_READDIRPLUS_AUTO);
+
+/// The ways back to the kernel, which exist only once the pool is mounted.
+pub struct Kernel {
+    pub notifier: Notifier,
+    pub crew: Arc<Crew>,
+}
+
+pub struct Adapter {
+    pool: Pool,
+    lookups: Arc<Lookups>,
+    kernel: Arc<OnceLock<Kernel>>,
+    control: control::Server,
+    fsync: Fsync,
+    direct_io: contents::DirectIo,
+    snapshots_dir: Option<u64>,
+    next_dir_handle: AtomicU64,
+}
+
+/// What is left for `fsync` to do, which is fixed for the life of the mount.
+#[derive(Clone, Copy, PartialEq)]
+enum Fsync {
+    Nothing,
+    DrainBuffer,
+    SyncPool,
+}
+
+impl Adapter {
+    pub fn new(pool: Pool, lookups: Arc<Lookups>, kernel: Arc<OnceLock<Kernel>>) -> Self {
+        let info = pool.info();
+        let on_disk = info.members.iter().any(|member| member.backing == Some(Backing::Disk));
+        let fsync = if on_disk && info.durability == Durability::Process {
+            Fsync::SyncPool
+        } else if info.buffer_size.is_some() {
+            Fsync::DrainBuffer
+        } else {
+            Fsync::Nothing
+        };
+        Self {
+            control: control::Server::new(pool.clone()),
+            snapshots_dir: pool.lookup(Node::ROOT, SNAPSHOTS_DIR).ok().map(|(node, _)| node.ino),
+            direct_io: contents::DirectIo::Never,
+            next_dir_handle: AtomicU64::new(1),
+            pool,
+            lookups,
+            kernel,
+            fsync,
+        }
+    }
+
+    fn negotiate(&mut self, config: &mut KernelConfig) {
+        let agreed = CAPABILITIES & config.capabilities();
+        // None of these can be refused: they are within what the kernel offered and fuser allows.
+        let _ = config.add_capabilities(agreed);
+        let _ = config.set_max_write(MAX_REQUEST);
+        let _ = config.set_max_background(64);
+        self.direct_io = contents::DirectIo::for_kernel(agreed);
+    }
+
+    /// Runs a request whose caller waits for it.
+    fn serve(&self, operation: &str, ino: INodeNo, request: impl FnOnce()) {
+        self.run(operation, ino, true, request);
+    }
+
+    /// Runs a request whose caller has gone on to other things.
+    fn serve_unawaited(&self, operation: &str, ino: INodeNo, request: impl FnOnce()) {
+        self.run(operation, ino, false, request);
+    }
+
+    /// If the request panics, its reply is dropped, which answers EIO.
+    fn run(&self, operation: &str, ino: INodeNo, awaited: bool, request: impl FnOnce()) {
+        if self.lookups.is_shared() {
+            pmfs_core::ignore_changes_from_this_thread();
+        }
+        let crew = &self.kernel.wait().crew;
+        crew.begin(awaited);
+        if catch_unwind(AssertUnwindSafe(request)).is_err() {
+            log::error!("{operation} on inode {} panicked and was answered with EIO", ino.0);
+        }
+        crew.end();
+    }
+
+    /// How long the kernel may cache this inode's attributes, and its names if it is a directory.
+    fn ttl(&self, ino: INodeNo) -> Duration {
+        if Some(ino.0) == self.snapshots_dir {
+            // Snapshots come and go behind the kernel's back.
+            Duration::ZERO
+        } else if self.lookups.is_shared() {
+            SHARED_TTL
+        } else {
+            EXCLUSIVE_TTL
+        }
+    }
+
+    /// Makes the kernel fetch the attributes again. Unlike dropping pages or names, this takes no
+    /// lock that a request holds, so a request may do it.
+    fn expire_attributes(&self, ino: INodeNo) {
+        let _ = self.kernel.wait().notifier.inval_inode(ino, -1, 0);
+    }
+}
+
+/// The kernel holds a pin on every inode that it names, so any generation is the right one.
+fn node(ino: INodeNo) -> Node {
+    Node::any(ino.0)
+}
+
+fn errno(error: pmfs_core::Errno) -> fuser::Errno {
+    fuser::Errno::from_i32(error.0)
+}

@@ -1,0 +1,308 @@
+//! Every request that pmfs answers, unpacked and passed on.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use fuser::*;
+use pmfs_core::{Files, Kind, NewInode, SetAttributes};
+
+use super::attributes::set_time;
+use super::names::{new_inode, rename_mode};
+use super::xattrs::reply_sized;
+use super::{Adapter, errno, node};
+
+fn reply_done(result: pmfs_core::Result<()>, reply: ReplyEmpty) {
+    match result {
+        Ok(()) => reply.ok(),
+        Err(error) => reply.error(errno(error)),
+    }
+}
+
+// One parameter to a line would bury the few lines that matter.
+#[rustfmt::skip]
+impl Filesystem for Adapter {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        self.negotiate(config);
+        Ok(())
+    }
+
+    fn destroy(&self) {
+        self.lookups.forget_all();
+    }
+
+    fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve("lookup", dir, || self.look_up(dir, name.as_bytes(), reply));
+    }
+
+    fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
+        self.serve_unawaited("forget", ino, || self.lookups.forget(ino.0, count));
+    }
+
+    fn batch_forget(&self, _: &Request, batch: &[Forget]) {
+        self.serve_unawaited("forget", INodeNo::ROOT, || {
+            batch.iter().for_each(|one| self.lookups.forget(one.ino().0, one.nlookup()));
+        });
+    }
+
+    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.serve("getattr", ino, || self.reply_attributes(self.pool.stat(node(ino)), reply));
+    }
+
+    fn statx(
+        &self, _: &Request, ino: INodeNo, _: Option<FileHandle>, _flags: u32, _: StatxMask,
+        reply: ReplyStatx,
+    ) {
+        self.serve("statx", ino, || self.stat_with_birth(ino, reply));
+    }
+
+    fn setattr(
+        &self, _: &Request, ino: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
+        size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>,
+        _ctime: Option<SystemTime>, _: Option<FileHandle>, _crtime: Option<SystemTime>,
+        _chgtime: Option<SystemTime>, _bkuptime: Option<SystemTime>, _: Option<BsdFileFlags>,
+        drop_set_id: bool, reply: ReplyAttr,
+    ) {
+        self.serve("setattr", ino, || {
+            let permissions = mode.map(|mode| mode & 0o7777);
+            let (accessed, modified) = (atime.map(set_time), mtime.map(set_time));
+            let changes =
+                SetAttributes { permissions, uid, gid, size, accessed, modified, drop_set_id };
+            self.reply_attributes(self.set_attributes(ino, changes), reply);
+        });
+    }
+
+    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.serve("statfs", ino, || self.report_space(reply));
+    }
+
+    fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
+        self.serve("readlink", ino, || match self.pool.read_link(node(ino)) {
+            Ok(target) => reply.data(&target),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn mknod(
+        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32,
+        owner: Owner, reply: ReplyEntry,
+    ) {
+        self.serve("mknod", dir, || {
+            let Some(kind) = Kind::from_mode(mode) else { return reply.error(Errno::EINVAL) };
+            let new = NewInode { rdev: rdev.into(), ..new_inode(kind, mode, umask, owner) };
+            self.make(dir, name.as_bytes(), &new, reply);
+        });
+    }
+
+    fn mkdir(
+        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        let new = new_inode(Kind::Directory, mode, umask, owner);
+        self.serve("mkdir", dir, || self.make(dir, name.as_bytes(), &new, reply));
+    }
+
+    fn symlink(
+        &self, _: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        let target = target.as_os_str().as_bytes();
+        let new = NewInode { target, ..new_inode(Kind::Symlink, 0o777, 0, owner) };
+        self.serve("symlink", dir, || self.make(dir, name.as_bytes(), &new, reply));
+    }
+
+    fn create(
+        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32,
+        _drop_set_id: bool, owner: Owner, reply: ReplyCreate,
+    ) {
+        let new = new_inode(Kind::File, mode, umask, owner);
+        self.serve("create", dir, || {
+            self.reply_created(self.create_file(dir, name.as_bytes(), &new, flags), flags, reply);
+        });
+    }
+
+    fn tmpfile(
+        &self, _: &Request, dir: INodeNo, mode: u32, umask: u32, flags: i32, _drop_set_id: bool,
+        owner: Owner, reply: ReplyCreate,
+    ) {
+        let new = new_inode(Kind::File, mode, umask, owner);
+        self.serve("tmpfile", dir, || {
+            self.reply_created(self.pool.create_unnamed(node(dir), &new), flags, reply);
+        });
+    }
+
+    fn link(&self, _: &Request, ino: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve("link", ino, || {
+            self.reply_entry(dir, self.hard_link(ino, dir, name.as_bytes()), reply);
+        });
+    }
+
+    fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.as_bytes();
+        self.serve("unlink", dir, || reply_done(self.pool.unlink(node(dir), name), reply));
+    }
+
+    fn rmdir(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.as_bytes();
+        self.serve("rmdir", dir, || reply_done(self.pool.remove_dir(node(dir), name), reply));
+    }
+
+    fn rename(
+        &self, _: &Request, from_dir: INodeNo, from: &OsStr, to_dir: INodeNo, to: &OsStr,
+        flags: RenameFlags, owner: Option<Owner>, reply: ReplyEmpty,
+    ) {
+        let (from, to) = (from.as_bytes(), to.as_bytes());
+        self.serve("rename", from_dir, || {
+            let rename = |how| self.pool.rename(node(from_dir), from, node(to_dir), to, how);
+            reply_done(rename_mode(flags, owner).and_then(rename), reply);
+        });
+    }
+
+    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, drop_set_id: bool, reply: ReplyOpen) {
+        self.serve("open", ino, || match self.open_file(ino, flags.0, drop_set_id) {
+            Ok(flags) => reply.opened(FileHandle(0), flags),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn read(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, _: OpenFlags,
+        _: Option<LockOwner>, reply: ReplyData,
+    ) {
+        self.serve("read", ino, || self.read_bytes(ino, offset, len as usize, reply));
+    }
+
+    fn write(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, data: &[u8],
+        request: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
+    ) {
+        self.serve("write", ino, || match self.write_bytes(ino, offset, data, request, flags.0) {
+            Ok(()) => reply.written(data.len() as u32),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn fallocate(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u64, mode: i32,
+        reply: ReplyEmpty,
+    ) {
+        self.serve("fallocate", ino, || reply_done(self.allocate(ino, offset, len, mode), reply));
+    }
+
+    fn lseek(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: i64, whence: i32,
+        reply: ReplyLseek,
+    ) {
+        self.serve("lseek", ino, || match self.seek(ino, offset, whence) {
+            Ok(offset) => reply.offset(offset as i64),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn copy_file_range(
+        &self, _: &Request, from: INodeNo, _: FileHandle, from_offset: u64, to: INodeNo,
+        _: FileHandle, to_offset: u64, len: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
+    ) {
+        self.serve("copy", to, || match self.copy((from, from_offset), (to, to_offset), len) {
+            Ok(len) => reply.written(len),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn fsync(&self, _: &Request, ino: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
+        self.serve("fsync", ino, || reply_done(self.sync_file(ino), reply));
+    }
+
+    fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        reply.error(Errno::ENOSYS);
+    }
+
+    fn release(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, _: OpenFlags, _: Option<LockOwner>,
+        _flush: bool, reply: ReplyEmpty,
+    ) {
+        self.serve_unawaited("release", ino, || reply.ok());
+    }
+
+    // Refusing this request would save it, but turns on the kernel's cache of listings, which
+    // can lose a reader's place when the entry that it stopped at is removed.
+    fn opendir(&self, _: &Request, dir: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        // On the root, the handle tells the callers of the control channel apart.
+        let handle = if dir == INodeNo::ROOT { self.next_dir_handle.fetch_add(1, Relaxed) } else { 0 };
+        self.serve("opendir", dir, || reply.opened(FileHandle(handle), FopenFlags::empty()));
+    }
+
+    fn readdir(
+        &self, _: &Request, dir: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory,
+    ) {
+        self.serve("readdir", dir, || match self.list(dir, offset, &mut reply) {
+            Ok(()) => reply.ok(),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn readdirplus(
+        &self, _: &Request, dir: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus,
+    ) {
+        self.serve("readdir", dir, || match self.list_with_attributes(dir, offset, &mut reply) {
+            Ok(()) => reply.ok(),
+            Err(error) => reply.error(errno(error)),
+        });
+    }
+
+    fn fsyncdir(&self, _: &Request, dir: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
+        self.serve("fsyncdir", dir, || reply_done(self.sync_directory(), reply));
+    }
+
+    fn releasedir(
+        &self, _: &Request, dir: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty,
+    ) {
+        self.serve_unawaited("releasedir", dir, || {
+            if dir == INodeNo::ROOT {
+                self.control.hang_up(handle.0);
+            }
+            reply.ok();
+        });
+    }
+
+    fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let name = name.as_bytes();
+        self.serve("getxattr", ino, || reply_sized(self.get_xattr(ino, name), room, reply));
+    }
+
+    fn listxattr(&self, caller: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
+        self.serve("listxattr", ino, || reply_sized(self.list_xattrs(caller, ino), room, reply));
+    }
+
+    fn setxattr(
+        &self, caller: &Request, ino: INodeNo, name: &OsStr, value: &[u8], flags: i32,
+        _position: u32, reply: ReplyEmpty,
+    ) {
+        self.serve("setxattr", ino, || {
+            reply_done(self.set_xattr(caller, ino, name.as_bytes(), value, flags), reply);
+        });
+    }
+
+    fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.as_bytes();
+        self.serve("removexattr", ino, || reply_done(self.remove_xattr(ino, name), reply));
+    }
+
+    fn ioctl(
+        &self, caller: &Request, ino: INodeNo, handle: FileHandle, _: IoctlFlags, command: u32,
+        input: &[u8], _room: u32, reply: ReplyIoctl,
+    ) {
+        self.serve("ioctl", ino, || {
+            if ino != INodeNo::ROOT {
+                return reply.error(Errno::ENOTTY);
+            }
+            match self.control.ioctl(handle.0, caller.uid(), command, input) {
+                Ok(frame) => reply.ioctl(frame.len() as i32, &frame),
+                Err(error) => reply.error(errno(error)),
+            }
+        });
+    }
+}

@@ -1,0 +1,129 @@
+//! The caller's end of the control channel.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use pmfs_core::{Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
+use serde::de::DeserializeOwned;
+
+use super::protocol::{CALL, FRAME, MORE, Request, ScrubStatus};
+use crate::mount::table;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A connection to whoever serves a mount.
+///
+/// Any user may ask for [`info`](Self::info), [`space`](Self::space) and
+/// [`snapshots`](Self::snapshots). The rest fails with `EPERM` unless the caller is root or the
+/// user who mounted the pool. Errors carry the errno that the pool gave.
+#[derive(Debug)]
+pub struct Control {
+    root: File,
+    /// An answer may take several ioctls, which must not mix with another thread's.
+    turn: parking_lot::Mutex<()>,
+}
+
+impl Control {
+    /// Connects to the mount at `mount_point`; `InvalidInput` if no pool is mounted just there.
+    pub fn open(mount_point: impl AsRef<Path>) -> io::Result<Self> {
+        let path = mount_point.as_ref();
+        let root = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
+        let metadata = root.metadata()?;
+        let is_pmfs = table::read()?.iter().any(|m| m.device == metadata.dev() && m.is_pmfs());
+        if !is_pmfs || metadata.ino() != Node::ROOT.ino {
+            let path = Escaped(path.as_os_str().as_bytes());
+            let message = format!(
+                "{path} is not where a pmfs pool is mounted; \"findmnt -t fuse.pmfs\" lists the mounts"
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(Self { root, turn: Default::default() })
+    }
+
+    /// The pool's identity, members, durability and counters.
+    pub fn info(&self) -> io::Result<Info> {
+        self.call(&Request::Info)
+    }
+
+    /// Total and free space.
+    pub fn space(&self) -> io::Result<Space> {
+        self.call(&Request::Space)
+    }
+
+    /// Space by use. Walks every inode.
+    pub fn usage(&self) -> io::Result<Usage> {
+        self.call(&Request::Usage)
+    }
+
+    /// The snapshots, oldest first.
+    pub fn snapshots(&self) -> io::Result<Vec<SnapshotInfo>> {
+        self.call(&Request::Snapshots)
+    }
+
+    /// Takes a snapshot, which appears at once under `.snapshots`.
+    pub fn create_snapshot(&self, name: &[u8]) -> io::Result<()> {
+        self.call(&Request::CreateSnapshot(name.to_vec()))
+    }
+
+    /// Deletes a snapshot.
+    pub fn delete_snapshot(&self, name: &[u8]) -> io::Result<()> {
+        self.call(&Request::DeleteSnapshot(name.to_vec()))
+    }
+
+    /// Verifies and repairs the whole pool; `EBUSY` while another scrub runs.
+    ///
+    /// `progress(done_bytes, total_bytes)` returns false to cancel, which gives `ECANCELED`. The
+    /// scrub is also cancelled if this process dies.
+    pub fn scrub(&self, progress: &mut dyn FnMut(u64, u64) -> bool) -> io::Result<ScrubReport> {
+        self.call::<()>(&Request::StartScrub)?;
+        loop {
+            match self.call(&Request::PollScrub)? {
+                ScrubStatus::Finished(report) => return Ok(report),
+                ScrubStatus::Running { done, total } if progress(done, total) => {
+                    std::thread::sleep(POLL_INTERVAL);
+                }
+                ScrubStatus::Running { .. } => {
+                    self.call::<()>(&Request::CancelScrub)?;
+                    return Err(io::Error::from_raw_os_error(libc::ECANCELED));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn remount(&self, read_only: bool, relatime: bool) -> io::Result<()> {
+        self.call(&Request::Remount { read_only, relatime })
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        let mut frame = [b' '; FRAME];
+        // Only a name can make a request outgrow its frame.
+        serde_json::to_writer(&mut frame[..], request)
+            .map_err(|_| io::Error::from_raw_os_error(libc::ENAMETOOLONG))?;
+
+        let _turn = self.turn.lock();
+        let mut answer = self.exchange(CALL, &mut frame)?.to_vec();
+        let mut last = answer.len();
+        while last == FRAME {
+            let more = self.exchange(MORE, &mut frame)?;
+            last = more.len();
+            answer.extend_from_slice(more);
+        }
+        serde_json::from_slice(&answer).map_err(|error| {
+            let message = format!("the daemon is another version of pmfs ({error}); mount again");
+            io::Error::new(io::ErrorKind::InvalidData, message)
+        })
+    }
+
+    #[allow(unsafe_code)]
+    fn exchange<'a>(&self, command: u32, frame: &'a mut [u8; FRAME]) -> io::Result<&'a [u8]> {
+        // SAFETY: on FUSE the kernel touches just the bytes that `command` encodes: one frame.
+        let len = unsafe { libc::ioctl(self.root.as_raw_fd(), command as _, frame.as_mut_ptr()) };
+        let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+        frame.get(..len).ok_or_else(|| io::Error::from_raw_os_error(libc::EPROTO))
+    }
+}

@@ -1,0 +1,40 @@
+//! What travels over the control channel.
+//!
+//! A request is one JSON value, padded with spaces to a frame. Its answer is JSON of any length:
+//! [`CALL`] returns the first frame of it and [`MORE`] each further one. The ioctl's return value
+//! is the number of bytes of the frame that count, and a frame that is not full is the last.
+
+use pmfs_core::ScrubReport;
+use serde::{Deserialize, Serialize};
+
+/// Fits the ioctl size field of every architecture.
+pub const FRAME: usize = 8000;
+pub const CALL: u32 = nix::request_code_readwrite!(b'P', 0xf5, FRAME) as u32;
+pub const MORE: u32 = nix::request_code_read!(b'P', 0xf6, FRAME) as u32;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Info,
+    Space,
+    Usage,
+    Snapshots,
+    CreateSnapshot(Vec<u8>),
+    DeleteSnapshot(Vec<u8>),
+    StartScrub,
+    PollScrub,
+    CancelScrub,
+    Remount { read_only: bool, relatime: bool },
+}
+
+impl Request {
+    /// Whether any user may ask: it changes nothing, costs little and names no file.
+    pub fn is_public(&self) -> bool {
+        matches!(self, Self::Info | Self::Space | Self::Snapshots)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ScrubStatus {
+    Running { done: u64, total: u64 },
+    Finished(ScrubReport),
+}

@@ -1,0 +1,136 @@
+//! Tells the kernel to drop what the library has changed.
+//!
+//! A notification waits for the requests in flight on its inode, and those wait for the pool's
+//! locks. So the library only notes its changes, and they are sent by a thread that holds no lock.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use fuser::{INodeNo, Notifier};
+use parking_lot::Mutex;
+use pmfs_core::{Change, Errno, Pool};
+
+use crate::adapter::{Lookups, SHARED_TTL};
+
+const INTERVAL: Duration = Duration::from_millis(10);
+/// The kernel counts a name's time in ticks.
+const TICK: Duration = Duration::from_millis(20);
+
+/// The pools whose changes are being collected: two mounts would each get half of them.
+static WATCHED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// The sole right to a pool's record of changes.
+pub struct Watch {
+    pool: Pool,
+    key: String,
+}
+
+impl Watch {
+    pub fn start(pool: &Pool) -> io::Result<Self> {
+        let info = pool.info();
+        // A copy of a pool's file has the same UUID.
+        let paths: Vec<_> = info.members.iter().map(|member| &member.path).collect();
+        let key = format!("{} {paths:?}", info.uuid);
+        if !WATCHED.lock().insert(key.clone()) {
+            let message = "the pool is already mounted; \"mount --bind\" shows it in more places";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        }
+        pool.watch(true);
+        Ok(Self { pool: pool.clone(), key })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.pool.watch(false);
+        WATCHED.lock().remove(&self.key);
+    }
+}
+
+pub struct Invalidator {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    watch: Watch,
+    lookups: Arc<Lookups>,
+    notifier: Notifier,
+    /// When the names that could not be invalidated will have expired. Held while changes are
+    /// sent, so that a barrier also waits for those that another thread has taken.
+    names_fresh_at: Mutex<Instant>,
+    stopping: AtomicBool,
+}
+
+impl Invalidator {
+    pub fn start(watch: Watch, lookups: Arc<Lookups>, notifier: Notifier) -> io::Result<Self> {
+        let names_fresh_at = Mutex::new(Instant::now());
+        let stopping = AtomicBool::new(false);
+        let shared = Arc::new(Shared { watch, lookups, notifier, names_fresh_at, stopping });
+        let background = Arc::clone(&shared);
+        let thread = thread::Builder::new().name("pmfs-invalidate".into()).spawn(move || {
+            while !background.stopping.load(Relaxed) {
+                background.send_changes();
+                thread::park_timeout(INTERVAL);
+            }
+        })?;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+
+    pub fn barrier(&self) -> io::Result<()> {
+        // Only a transaction holds the pool's locks between calls, and it cannot be nested.
+        if let Err(error @ Errno(libc::EDEADLK)) = self.shared.watch.pool.begin() {
+            return Err(error.into());
+        }
+        let names_fresh_at = self.shared.send_changes();
+        thread::sleep(names_fresh_at.saturating_duration_since(Instant::now()));
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, Relaxed);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Shared {
+    /// A notification fails only if the kernel has nothing cached, or the mount is gone.
+    fn send_changes(&self) -> Instant {
+        let mut names_fresh_at = self.names_fresh_at.lock();
+        for change in self.watch.pool.take_changes() {
+            let _ = match change {
+                Change::Name { dir, name } => {
+                    let _ = self.notifier.inval_inode(INodeNo(dir), -1, 0);
+                    self.notifier.inval_entry(INodeNo(dir), OsStr::from_bytes(&name))
+                }
+                Change::Inode { ino, bytes } if bytes.is_empty() => {
+                    self.notifier.inval_inode(INodeNo(ino), -1, 0)
+                }
+                Change::Inode { ino, bytes } => {
+                    let len = bytes.end.min(i64::MAX as u64) - bytes.start;
+                    self.notifier.inval_inode(INodeNo(ino), bytes.start as i64, len as i64)
+                }
+                Change::Overflow => {
+                    // Before Linux 6.16, all names can be dropped only by waiting for them.
+                    if self.notifier.inc_epoch().is_err() {
+                        *names_fresh_at = Instant::now() + SHARED_TTL + TICK;
+                    }
+                    for ino in self.lookups.known() {
+                        let _ = self.notifier.inval_inode(INodeNo(ino), 0, 0);
+                    }
+                    Ok(())
+                }
+            };
+        }
+        *names_fresh_at
+    }
+}

@@ -1,0 +1,130 @@
+//! Mounts a pool that the program goes on using through the library.
+
+mod invalidator;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use nix::mount::MsFlags;
+use pmfs::Pmfs;
+
+use crate::adapter::Lookups;
+use crate::mount::{MountPoint, Mounted, Settings};
+use invalidator::Invalidator;
+
+/// Serves `fs` at the directory `mount_point` until the [`Mount`] is dropped.
+///
+/// The same as `MountOptions::new().mount(fs, mount_point)`.
+pub fn mount(fs: &Pmfs, mount_point: impl AsRef<Path>) -> io::Result<Mount> {
+    MountOptions::new().mount(fs, mount_point)
+}
+
+/// How to mount a pool that the program has open.
+#[derive(Clone, Debug, Default)]
+pub struct MountOptions {
+    settings: Settings,
+}
+
+impl MountOptions {
+    /// A writable mount, open to all users if the process is root's and otherwise to its user.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Refuses changes through the mount. The library can still make them.
+    pub fn read_only(&mut self, read_only: bool) -> &mut Self {
+        self.settings.flags.set(MsFlags::MS_RDONLY, read_only);
+        self
+    }
+
+    /// Lets other users in, as far as the files' permissions allow. A user other than root needs
+    /// `user_allow_other` in `/etc/fuse.conf` for this.
+    pub fn allow_other(&mut self, allow_other: bool) -> &mut Self {
+        self.settings.allow_other = allow_other;
+        self
+    }
+
+    /// Serves `fs` at the directory `mount_point`, and returns once the mount is ready.
+    ///
+    /// A mount left there by a process that died is detached first. A pool has one mount at a
+    /// time; `mount --bind` shows it in more places.
+    pub fn mount(&self, fs: &Pmfs, mount_point: impl AsRef<Path>) -> io::Result<Mount> {
+        let pool = fs.core();
+        let point = MountPoint::find(mount_point.as_ref())?;
+        point.clear()?;
+
+        let mut settings = self.settings.clone();
+        if let Some(path) = pool.info().members.into_iter().find_map(|member| member.path) {
+            settings.source = path.into();
+        }
+        let watch = invalidator::Watch::start(pool)?;
+        let lookups = Arc::new(Lookups::shared(pool.clone()));
+        let mounted = Mounted::start(pool, Arc::clone(&lookups), point, settings)?;
+        let invalidator = Invalidator::start(watch, lookups, mounted.notifier().clone())
+            .inspect_err(|_| drop(mounted.stop()))?;
+        Ok(Mount { mounted, invalidator, stopped: false, process: std::process::id() })
+    }
+}
+
+/// A mount of a pool that the program has open. Dropping it unmounts.
+///
+/// The library sees a change made through the mount at once. The mount sees the library's after
+/// about 10 ms, within a second however many there are, and at once after a
+/// [`barrier`](Self::barrier).
+///
+/// A request waits while a transaction holds the file that it needs, so a thread must not use the
+/// mount, or wait for a process that does, from inside a transaction.
+#[must_use = "dropping a Mount unmounts it"]
+pub struct Mount {
+    mounted: Mounted,
+    invalidator: Invalidator,
+    stopped: bool,
+    process: u32,
+}
+
+impl Mount {
+    /// The canonical path of the mount point.
+    pub fn path(&self) -> &Path {
+        self.mounted.point().path()
+    }
+
+    /// Returns once the mount shows every change that the library made before the call.
+    ///
+    /// Inside a transaction it fails with `EDEADLK`.
+    pub fn barrier(&self) -> io::Result<()> {
+        self.invalidator.barrier()
+    }
+
+    /// Unmounts, and leaves the pool open.
+    ///
+    /// Root cuts off the processes that still use the mount. Another user cannot, and gets
+    /// `ResourceBusy`: the mount is gone from its path, but serves them until they let go.
+    pub fn unmount(mut self) -> io::Result<()> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> io::Result<()> {
+        // A forked child has none of the threads, and the mount is its parent's.
+        if std::mem::replace(&mut self.stopped, true) || self.process != std::process::id() {
+            return Ok(());
+        }
+        let unmounted = self.mounted.stop();
+        self.invalidator.stop();
+        unmounted
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            log::warn!("{error}");
+        }
+    }
+}
+
+impl fmt::Debug for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mount").field("path", &self.path()).finish_non_exhaustive()
+    }
+}
