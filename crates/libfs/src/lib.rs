@@ -40,6 +40,7 @@
 //! | change many files at once | [`Pmfs::transaction`] |
 //! | load and store directly | [`File::borrow_at`], [`File::map`], [`File::map_mut`] |
 //! | look after a pool | [`Pmfs::create_snapshot`], [`Pmfs::scrub`], [`Pmfs::info`], [`GrowOptions`] |
+//! | test your recovery against power cuts | [`sim`] |
 //! | keep SQLite databases in a pool | the `sqlite` module, behind the feature of that name |
 //!
 //! # Paths
@@ -62,6 +63,7 @@ mod names;
 mod path;
 mod pool;
 mod read_dir;
+pub mod sim;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
 mod target;

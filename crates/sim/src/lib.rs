@@ -1,1 +1,26 @@
-//! The power-failure simulator of the pmfs file system.
+//! A power-failure simulator under the unchanged pmfs core.
+//!
+//! A [`Machine`] owns devices that live in ordinary memory. It records every store, flush and fence
+//! of a run as a [`Trace`], then shows a check the images that a power cut could have left, by the
+//! rules of the hardware:
+//!
+//! - Only an aligned 8-byte store is atomic.
+//! - Cached stores to one line persist in order; any dirty line may be evicted at any time.
+//! - A flush counts only once the same thread has fenced.
+//! - Non-temporal stores persist in any subset of their words until their thread fences.
+//! - A process kill keeps the cache; a power cut may follow it.
+//!
+//! Programs use it through `pmfs::sim`.
+
+#![forbid(unsafe_code)]
+
+mod failure;
+mod in_flight;
+mod machine;
+mod medium;
+mod survivors;
+mod trace;
+
+pub use failure::{Failure, catch_panic};
+pub use machine::{Machine, Search};
+pub use trace::{Recording, Trace};
