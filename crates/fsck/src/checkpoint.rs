@@ -1,0 +1,197 @@
+//! Compares what a clean close recorded as free and as shared with what the logs say.
+
+use crate::findings::Remedy;
+use crate::inode::Inode;
+use crate::survey::Survey;
+use crate::{ProblemKind, chain::Slot, data};
+use pmfs_core::format::*;
+use pmfs_core::raw::Volume;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+struct Checkpoint<'a> {
+    free: &'a [U64],
+    groups: &'a [GroupRecord],
+    shares: &'a [ShareRecord],
+    graves: &'a [HeldRecord],
+    corpses: &'a [HeldRecord],
+}
+
+/// The first disagreement, if there is one.
+type Comparison = Result<(), String>;
+
+pub fn check(survey: &mut Survey, volume: &Volume) {
+    let bytes = read(volume);
+    let outcome = match bytes.as_deref().and_then(Checkpoint::parse) {
+        None => Err("is damaged".into()),
+        Some(checkpoint) => checkpoint.compare(survey, volume),
+    };
+    if let Err(what) = outcome {
+        let remedy = Remedy::Rewrite("drop it; the next open reads the logs instead");
+        survey.findings.add(
+            ProblemKind::Checkpoint,
+            None,
+            format!("the checkpoint {what}"),
+            remedy,
+        );
+    }
+}
+
+fn read(volume: &Volume) -> Option<Vec<u8>> {
+    let root = volume.superblock.checkpoint;
+    let (mut bytes, mut next, mut previous) = (Vec::new(), root.address.get(), None);
+    while root.len > bytes.len() as u64 {
+        // The pages ascend, so the chain ends.
+        let page = volume.layout.allocatable_page(next).filter(|&page| previous < Some(page))?;
+        let contents = data::read(volume, page);
+        let (link, payload) = contents.split_first_chunk()?;
+        bytes.extend(payload);
+        (next, previous) = (u64::from_le_bytes(*link), Some(page));
+    }
+    bytes.truncate(root.len.get() as usize);
+    let (opens, place) = (volume.superblock.opens.get(), Address(root.address.get()));
+    (root.check == volume.key.check(opens, place, &bytes)).then_some(bytes)
+}
+
+impl<'a> Checkpoint<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Checkpoint<'a>> {
+        fn array<'a, T>(bytes: &mut &'a [u8], count: U64) -> Option<&'a [T]>
+        where
+            T: FromBytes + Immutable + KnownLayout,
+        {
+            let count = count.get().try_into().ok()?;
+            let (array, rest) = <[T]>::ref_from_prefix_with_elems(bytes, count).ok()?;
+            *bytes = rest;
+            Some(array)
+        }
+        let (header, mut rest) = CheckpointHeader::ref_from_prefix(bytes).ok()?;
+        Some(Checkpoint {
+            free: array(&mut rest, header.free_words)?,
+            groups: array(&mut rest, header.groups)?,
+            shares: array(&mut rest, header.shares)?,
+            graves: array(&mut rest, header.graves)?,
+            corpses: array(&mut rest, header.corpses)?,
+        })
+    }
+
+    fn compare(&self, survey: &Survey, volume: &Volume) -> Comparison {
+        self.compare_free_pages(survey, volume)?;
+        self.compare_slots(survey, volume)?;
+        self.compare_corpses(survey)?;
+        self.compare_references(survey, volume)
+    }
+
+    fn compare_free_pages(&self, survey: &Survey, volume: &Volume) -> Comparison {
+        let mut expected = vec![0u64; volume.layout.pages.div_ceil(64) as usize];
+        for page in volume.layout.allocatable().flat_map(|zone| zone.pages.pages()) {
+            expected[page.0 as usize / 64] |=
+                u64::from(survey.space.owners(page) == 0) << (page.0 % 64);
+        }
+        require(self.free.len() == expected.len(), || "is for a pool of another size".into())?;
+        for (index, (free, expected)) in (0..).zip(self.free.iter().zip(expected)) {
+            let bit = (free.get() ^ expected).trailing_zeros();
+            require(*free == expected, || {
+                let address = Page(index * 64 + bit).address().0;
+                let verb =
+                    if expected >> bit & 1 == 1 { "leaks the free" } else { "frees the used" };
+                format!("{verb} page at {address:#x}")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn compare_slots(&self, survey: &Survey, volume: &Volume) -> Comparison {
+        let listed = survey.catalog.groups.keys().copied();
+        let groups = || [volume.layout.first_group()[0]].into_iter().chain(listed.clone());
+        let recorded = self.groups.iter().map(|record| record.address.get());
+        let are_same = recorded.eq(groups().map(|first| first.address().0));
+        require(are_same, || "lists other slot groups than the catalog".into())?;
+        for (record, first) in self.groups.iter().zip(groups()) {
+            for (bit, Slot { ino, .. }) in Slot::all_in([first; 2]).enumerate() {
+                let is_free = record.free_slots.get() >> bit & 1 == 1;
+                let has_head = ino == CATALOG_INO || survey.inodes.contains_key(&ino);
+                let verb = if is_free { "frees the used" } else { "leaks the free" };
+                require(is_free != has_head, || format!("{verb} slot of inode {ino}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every inode without a name must be seen by a snapshot, and be freed with the last of them.
+    fn compare_corpses(&self, survey: &Survey) -> Comparison {
+        let recorded =
+            self.corpses.iter().map(|it| (it.subject.get(), witnesses(survey, life(it))));
+        let mut recorded: BTreeMap<_, _> = recorded.collect();
+        require(recorded.len() == self.corpses.len(), || "lists a dead inode twice".into())?;
+        for (ino, inode) in survey.inodes.iter().filter(|(_, inode)| inode.life.end != Inode::ALIVE)
+        {
+            let seen_by = witnesses(survey, inode.life.clone());
+            let agrees = !seen_by.is_empty() && recorded.remove(ino) == Some(seen_by);
+            require(agrees, || {
+                format!("is wrong about which snapshots hold the dead inode {ino}")
+            })?;
+        }
+        recorded.keys().next().map_or(Ok(()), |ino| Err(format!("takes inode {ino} for dead")))
+    }
+
+    /// Cleaning a log can join references that the checkpoint still counts apart. So its graves
+    /// need not be those of the logs: they must cover them, and be counted.
+    fn compare_references(&self, survey: &Survey, volume: &Volume) -> Comparison {
+        let used_page = |address: U64| {
+            let page = volume.layout.allocatable_page(address.get());
+            let page = page.filter(|&page| survey.space.owners(page) > 0);
+            page.ok_or_else(|| {
+                format!("counts a reference to the unused page at {:#x}", address.get())
+            })
+        };
+        let mut surplus = BTreeMap::<Page, i128>::new();
+        let mut kept_for = BTreeMap::<Page, BTreeSet<Epoch>>::new();
+        for share in self.shares {
+            *surplus.entry(used_page(share.address)?).or_default() +=
+                i128::from(share.extra_references.get());
+        }
+        for grave in self.graves {
+            let (page, seen_by) = (used_page(grave.subject)?, witnesses(survey, life(grave)));
+            require(!seen_by.is_empty(), || {
+                format!("keeps {:#x} for no snapshot", page.address().0)
+            })?;
+            *surplus.entry(page).or_default() -= 1;
+            kept_for.entry(page).or_default().extend(seen_by);
+        }
+        for (page, life) in &survey.graves {
+            let is_kept = |epoch| kept_for.get(page).is_some_and(|epochs| epochs.contains(epoch));
+            let is_covered = witnesses(survey, life.clone()).iter().all(is_kept);
+            require(is_covered, || {
+                format!("forgets that a snapshot holds {:#x}", page.address().0)
+            })?;
+            *surplus.entry(*page).or_default() += 1;
+        }
+        for page in volume.layout.allocatable().flat_map(|zone| zone.pages.pages()) {
+            let owners = survey.space.owners(page);
+            let counted = 1 + surplus.get(&page).copied().unwrap_or(0);
+            require(owners == 0 || counted == owners.into(), || {
+                format!(
+                    "counts {counted} owners of the page at {:#x}, not {owners}",
+                    page.address().0
+                )
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn require(condition: bool, otherwise: impl FnOnce() -> String) -> Comparison {
+    if condition { Ok(()) } else { Err(otherwise()) }
+}
+
+fn life(record: &HeldRecord) -> Range<Epoch> {
+    Epoch(record.birth.get())..Epoch(record.death.get())
+}
+
+/// The snapshots that see something with this `life`.
+fn witnesses(survey: &Survey, life: Range<Epoch>) -> Vec<Epoch> {
+    let later = survey.catalog.snapshots.range(life.start..).map(|(&epoch, _)| epoch);
+    later.take_while(|&epoch| epoch < life.end).collect()
+}

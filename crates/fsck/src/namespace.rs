@@ -1,0 +1,88 @@
+//! Names, link counts and parents, as the logs give them up to some epoch.
+
+use crate::entry::{Change, Child, Entry};
+use crate::inode::Inode;
+use pmfs_core::Kind;
+use pmfs_core::format::Epoch;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub type Name = Rc<[u8]>;
+
+/// The part of an inode that the tree is made of.
+#[derive(Default)]
+pub struct Vertex {
+    /// How many entries of the log it reflects.
+    applied: usize,
+    pub kind: Option<Kind>,
+    pub is_alive: bool,
+    pub links: u32,
+    pub parent_or_device: u64,
+    pub names: BTreeMap<Name, Child>,
+    /// What the current walk has found: how many names it has, and the first of them.
+    pub times_named: u32,
+    pub found_at: Option<(u64, Name)>,
+    /// It has been given a name in lost+found.
+    pub adopted: bool,
+}
+
+impl Vertex {
+    /// Applies the entries up to the end of `epoch`.
+    pub fn advance(&mut self, inode: &Inode, epoch: Epoch) {
+        for entry in
+            inode.log.entries[self.applied..].iter().take_while(|entry| entry.epoch <= epoch)
+        {
+            self.apply(entry);
+        }
+    }
+
+    /// Puts `entry` in the log at the point reached, so that later epochs see it too.
+    pub fn amend(&mut self, inode: &mut Inode, entry: Entry) {
+        self.apply(&entry);
+        inode.log.entries.insert(self.applied - 1, entry);
+        inode.rewrite = true;
+    }
+
+    fn apply(&mut self, entry: &Entry) {
+        self.applied += 1;
+        let (links, parent_or_device) = match entry.change() {
+            Some(Change::Born(born)) => {
+                self.kind = Kind::from_mode(born.mode.get());
+                (born.links, born.parent_or_device)
+            }
+            Some(Change::Attributes(all)) => (all.links, all.parent_or_device),
+            Some(Change::Links(links)) => (links.links, links.parent_or_device),
+            Some(Change::AddName(name, child)) => {
+                let replaced = self.names.insert(name.into(), child);
+                return self.count_subdirectories(Some(child), replaced);
+            }
+            Some(Change::RemoveName(name)) => {
+                let removed = self.names.remove(name);
+                return self.count_subdirectories(None, removed);
+            }
+            _ => return,
+        };
+        (self.links, self.parent_or_device) = (links.get(), parent_or_device.get());
+        self.is_alive = self.links > 0;
+    }
+
+    fn count_subdirectories(&mut self, added: Option<Child>, removed: Option<Child>) {
+        let count =
+            |child: Option<Child>| u32::from(child.is_some_and(|it| it.kind == Kind::Directory));
+        self.links = self.links.saturating_add(count(added)).saturating_sub(count(removed));
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind == Some(Kind::Directory)
+    }
+
+    /// The link count and parent that the walk has found for it.
+    pub fn expected(&self, ino: u64) -> (u32, u64) {
+        if !self.is_directory() {
+            return (self.times_named, self.parent_or_device);
+        }
+        let subdirectories =
+            self.names.values().filter(|child| child.kind == Kind::Directory).count();
+        (2 + subdirectories as u32, self.found_at.as_ref().map_or(ino, |&(parent, _)| parent))
+    }
+}

@@ -1,0 +1,60 @@
+//! Compares each member's two superblocks.
+
+use crate::ProblemKind;
+use crate::findings::{Findings, Remedy};
+use pmfs_core::format::{Address, Superblock};
+use pmfs_core::raw::Volume;
+use zerocopy::{FromZeros, IntoBytes};
+
+/// Whether the pool was closed cleanly, with a checkpoint.
+pub fn is_closed(superblock: &Superblock) -> bool {
+    superblock.checkpoint.address != 0
+}
+
+/// Tells whether the superblocks need writing again.
+pub fn check(volume: &Volume, findings: &mut Findings) -> bool {
+    let mut damaged = false;
+    for (member, about) in volume.superblock.members().iter().enumerate() {
+        let copies = volume.superblock_copies(member);
+        for (copy, offset) in [0, about.backup_offset.get()].into_iter().enumerate() {
+            let Some(other) = copies[1 - copy] else { continue };
+            let found = copies[copy].unwrap_or_else(|| read(volume, member, offset));
+            // mkfs writes the backup last, over whatever was there.
+            let unwritten = copy == 1 && other.version == 1;
+            let expected = Superblock { own_offset: offset.into(), ..other };
+            if !unwritten && !is_same_pool(found, expected) {
+                let what = format!("the superblock at byte {offset} of member {member} is damaged");
+                findings.add(ProblemKind::Superblock, None, what, Remedy::Copy);
+                damaged = true;
+            }
+        }
+    }
+    damaged
+}
+
+/// Whether they differ only as the versions before and after an interrupted update may.
+fn is_same_pool(found: Superblock, expected: Superblock) -> bool {
+    let Superblock { checksum, version, oldest_usable_version, opens, checkpoint, .. } = expected;
+    let mut rest =
+        Superblock { checksum, version, oldest_usable_version, opens, checkpoint, ..found };
+    // Growing drops the checkpoint, and adds rows to the tables. Those may be half written.
+    let Superblock { member_count, span_count, zone_count, members, spans, zones, .. } = expected;
+    rest = Superblock { member_count, span_count, zone_count, members, spans, zones, ..rest };
+    let keeps_its_rows = found.members.starts_with(expected.members())
+        && found.spans.starts_with(expected.spans())
+        && found.zones.starts_with(expected.zones());
+    rest == expected && (keeps_its_rows || !is_closed(&expected))
+}
+
+/// The bytes where a superblock should be.
+fn read(volume: &Volume, member: usize, offset: u64) -> Superblock {
+    let (mut found, mut start) = (Superblock::new_zeroed(), 0);
+    for span in volume.superblock.spans() {
+        let within = offset.wrapping_sub(span.offset.get());
+        if span.member == member as u64 && within < span.len.get() {
+            volume.read(Address(start + within), found.as_mut_bytes());
+        }
+        start += span.len.get();
+    }
+    found
+}
