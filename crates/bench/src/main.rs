@@ -1,0 +1,5 @@
+//! The `pmfs-bench` command.
+
+fn main() -> std::process::ExitCode {
+    pmfs_bench::main()
+}

@@ -1,0 +1,61 @@
+//! One thread reading and writing one large file.
+
+use super::Measurement;
+use crate::harness::rounds::compare;
+use crate::peers::stage::Stage;
+use crate::results::{Axis, Series};
+use crate::workloads::blocks::Access::{self, Append, Read, UnsyncedWrite, Write};
+use crate::workloads::blocks::Order::{Random, Sequential};
+use crate::workloads::blocks::beside_the_floor;
+use crate::workloads::content::{KIB, MIB, PAGE};
+use anyhow::Result;
+
+const SIZES: [usize; 8] = [64, 256, KIB, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB];
+
+pub fn group() -> Vec<Measurement> {
+    let one = |name, about, access, size| {
+        Measurement::new(name, about, move |stage| one_size(stage, access, size))
+    };
+    let sweep = |name, about, access| {
+        Measurement::new(name, about, move |stage| every_size(stage, access)).sweeping(Axis::IoSize)
+    };
+    vec![
+        one("data/write-4k", "4 KiB random write and fsync", Write(Random), PAGE),
+        one(
+            "data/write-4k-sequential",
+            "4 KiB sequential write and fsync",
+            Write(Sequential),
+            PAGE,
+        ),
+        one("data/write-4k-unsynced", "4 KiB random write, no fsync", UnsyncedWrite, PAGE)
+            .on_request(),
+        one("data/append-4k", "4 KiB append and fsync", Append, PAGE),
+        one("data/append-100", "100 B append and fsync", Append, 100),
+        one("data/read-4k", "4 KiB random read", Read(Random), PAGE),
+        one("data/read-4k-sequential", "4 KiB sequential read", Read(Sequential), PAGE),
+        one("data/write-1m", "1 MiB random write and fsync", Write(Random), MIB),
+        one("data/read-1m", "1 MiB random read", Read(Random), MIB),
+        sweep("data/write-sizes", "Random write and fsync, by size", Write(Random)),
+        sweep("data/read-sizes", "Random read, by size", Read(Random)),
+    ]
+}
+
+fn one_size(stage: &Stage, access: Access, size: usize) -> Result<Vec<Series>> {
+    beside_the_floor(stage, access, 1, |peers| {
+        let contenders = peers.iter().map(|files| files.contender(access, size, 1));
+        compare(stage.pace, contenders.collect::<Result<_>>()?)
+    })
+}
+
+fn every_size(stage: &Stage, access: Access) -> Result<Vec<Series>> {
+    beside_the_floor(stage, access, 1, |peers| {
+        let mut series = Vec::new();
+        // Large writes go first, so that none of them pays for folding the small ones before it.
+        for size in SIZES.into_iter().rev() {
+            let contenders = peers.iter().map(|files| files.contender(access, size, 1));
+            let point = compare(stage.pace.brief().times(0.5), contenders.collect::<Result<_>>()?)?;
+            series.extend(point.into_iter().map(|series| series.at(size as u64)));
+        }
+        Ok(series)
+    })
+}

@@ -1,0 +1,117 @@
+//! A pmfs mount beside bindfs over tmpfs, which pays for FUSE too.
+
+use super::{Measurement, filebench, names};
+use crate::harness::cores::{self, Pinned};
+use crate::harness::rounds::{Pace, compare};
+use crate::peers::stage::{Peer, Stage};
+use crate::peers::volume::Open;
+use crate::results::{Series, Unit};
+use crate::run::run_tool;
+use crate::workloads::blocks::Access::{self, Read, Write};
+use crate::workloads::blocks::Order::Random;
+use crate::workloads::blocks::{BlockFiles, name_of};
+use crate::workloads::content::PAGE;
+use crate::workloads::fileset::{Choice, Fileset};
+use crate::workloads::names::Directories;
+use crate::workloads::personality::PERSONALITIES;
+use anyhow::{Context, Result};
+use std::path::Path;
+use std::process::Command;
+
+pub fn group() -> Vec<Measurement> {
+    let write = |stage: &Stage| blocks(stage, Write(Random));
+    let mut group = vec![
+        Measurement::new("mounted/write-4k", "4 KiB random write and fsync", write),
+        Measurement::new("mounted/write-4k-pinned", "The same, all on one core", pinned(write)),
+        Measurement::new("mounted/fio", "4 KiB random write and fsync, by fio", fio).on_request(),
+        Measurement::new("mounted/fio-pinned", "The same, all on one core", pinned(fio))
+            .on_request(),
+        Measurement::new("mounted/read-4k", "4 KiB random read", |stage| {
+            blocks(stage, Read(Random))
+        })
+        .on_request(),
+    ];
+    for (verb, operation) in names::OPERATIONS {
+        let (name, about) = (format!("mounted/{verb}"), format!("{verb} in one large directory"));
+        group.push(Measurement::new(&name, &about, move |stage| {
+            let files = stage.scale.files / 100;
+            let peers = stage.mounted_peers(stage.setup_for_files(2 * files))?;
+            names::run(&peers, stage.pace, operation, files, 1, Directories::Private)
+        }));
+    }
+    for personality in PERSONALITIES {
+        let name = format!("mounted/{}", personality.name);
+        let about = format!("{}, {}", personality.name, Choice::Uniform.describe());
+        group.push(Measurement::new(&name, &about, move |stage| {
+            let fileset = Fileset::new(stage, personality, Choice::Uniform);
+            let peers = stage.mounted_peers(stage.setup_for(2 * fileset.bytes()))?;
+            filebench::run(&peers, pace(stage), fileset)
+        }));
+    }
+    group.push(Measurement::new("mounted/idle", "Share of a core used with nothing to do", idle));
+    group
+}
+
+fn pace(stage: &Stage) -> Pace {
+    stage.pace.times(2.0)
+}
+
+/// The daemons start on the pinned thread, so they know from the start that they have one core.
+fn pinned(run: fn(&Stage) -> Result<Vec<Series>>) -> impl Fn(&Stage) -> Result<Vec<Series>> {
+    move |stage| {
+        let _pinned = Pinned::to(*cores::allowed()?.last().context("no core to run on")?)?;
+        run(stage)
+    }
+}
+
+fn blocks(stage: &Stage, access: Access) -> Result<Vec<Series>> {
+    let peers = stage.mounted_peers(stage.setup())?;
+    let contenders = peers.iter().map(|peer| {
+        let files = BlockFiles::on(peer, access, 1, stage.scale.working_set)?;
+        if access == Read(Random) {
+            files.read_through()?;
+        }
+        files.contender(access, PAGE, 1)
+    });
+    compare(pace(stage), contenders.collect::<Result<_>>()?)
+}
+
+fn fio(stage: &Stage) -> Result<Vec<Series>> {
+    let peers = stage.mounted_peers(stage.setup())?;
+    let mut series = Vec::new();
+    for peer in &peers {
+        BlockFiles::on(peer, Write(Random), 1, stage.scale.working_set)?;
+        let empty = Series::new(&peer.name, Unit::PerSecond, Vec::new());
+        series.push(Series { bytes_per_operation: Some(PAGE as u64), ..empty });
+    }
+    for round in 0..stage.pace.brief().rounds {
+        for turn in 0..peers.len() {
+            let index = (round + turn) % peers.len();
+            series[index].rounds.push(run_fio(stage, &peers[index], round)?);
+        }
+    }
+    Ok(series)
+}
+
+fn run_fio(stage: &Stage, peer: &Peer, seed: usize) -> Result<f64> {
+    let mut fio = Command::new("fio");
+    fio.current_dir(peer.path()?)
+        .args(["--name=pmfs-bench", "--ioengine=psync", "--rw=randwrite", "--bs=4k", "--fsync=1"])
+        .args(["--norandommap", "--allow_file_create=0", "--output-format=json"])
+        .arg(format!("--filename={}", name_of(0)))
+        .arg(format!("--randseed={}", seed + 1))
+        .arg(format!("--io_size={}", stage.scale.working_set / 16));
+    let report: serde_json::Value = serde_json::from_slice(&run_tool(&mut fio)?)?;
+    report["jobs"][0]["write"]["iops"].as_f64().context("fio reported no writes")
+}
+
+/// Counts from just after a request, so that any spinning for the next one is included.
+fn idle(stage: &Stage) -> Result<Vec<Series>> {
+    let mut series = Vec::new();
+    for peer in stage.mounted_peers(stage.setup())? {
+        let Some(mount) = &peer.mount else { continue };
+        peer.volume.open(Path::new("file"), Open::Create)?.write_at(&[1; PAGE], 0)?;
+        series.push(Series::single(&peer.name, Unit::Share, mount.load(2 * stage.scale.second)?));
+    }
+    Ok(series)
+}

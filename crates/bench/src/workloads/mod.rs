@@ -1,0 +1,9 @@
+//! The work that is timed, written once for every peer.
+
+pub mod ageing;
+pub mod blocks;
+pub mod content;
+pub mod fileset;
+pub mod names;
+pub mod paths;
+pub mod personality;
