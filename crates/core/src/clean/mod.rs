@@ -162,7 +162,7 @@ impl Op<'_> {
     fn switch_log(&mut self, held: Held, past: Past, motive: Motive) -> Result<()> {
         let (engine, Node { ino, generation }, timeline) =
             (self.engine, self.node(held), self.lane()?.timeline.clone());
-        self.guard(held).inode_mut().log.queued = false;
+        let is_busy = std::mem::take(&mut self.guard(held).inode_mut().log.queued);
         let (inode, mut new) = (self.inode(held), past.layers);
         let is_current = past.of.is_none_or(|log| log.head(0).first == inode.log.head(0).first)
             && witnesses(&timeline, ino, &inode.life)
@@ -206,6 +206,9 @@ impl Op<'_> {
         log.note_cleaned();
         let inode = self.guard(held).inode_mut();
         if let Content::File(file) = &mut inode.content {
+            if is_busy {
+                log.expect_to_grow_like(&inode.log);
+            }
             for patch in &mut file.patches {
                 *patch = Patch::new(
                     patch.offset,

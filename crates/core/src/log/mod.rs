@@ -122,6 +122,11 @@ impl Log {
         self.cleaned = (self.segments.len().div_ceil(1 << shift) as u8, shift as u8);
     }
 
+    /// Makes room for as many segments as `old` had room for, so that writers need not allocate.
+    pub fn expect_to_grow_like(&mut self, old: &Log) {
+        self.segments.reserve_exact(old.segments.capacity().saturating_sub(self.segments.len()));
+    }
+
     /// As many segments as it had when it was last cleaned, or a few more.
     pub fn cleaned_len(&self) -> u64 {
         u64::from(self.cleaned.0) << self.cleaned.1

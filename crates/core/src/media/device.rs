@@ -63,7 +63,13 @@ impl Device {
         };
         let cannot_open = |error| PoolError::io(format_args!("open {self}"), error);
         // Opening some devices has effects, so look first.
-        let metadata = fs::metadata(path).map_err(cannot_open)?;
+        let metadata = match fs::metadata(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => refuse!(
+                NotFound,
+                "{self} does not exist; check the name, or make a pool with \"pmfs mkfs --size SIZE {self}\""
+            ),
+            found => found.map_err(cannot_open)?,
+        };
         let dax =
             metadata.file_type().is_char_device().then(|| Dax::find(metadata.rdev())).flatten();
         if dax.is_none() && !metadata.is_file() {
