@@ -66,7 +66,8 @@ impl Pmfs {
 
     /// Closes the pool now, and reports the errors that dropping it could not.
     ///
-    /// Clones and open files that remain fail from then on.
+    /// Clones and open files that remain fail from then on. While bytes are borrowed or mapped it
+    /// fails with EBUSY, and the pool stays open.
     pub fn close(self) -> io::Result<()> {
         Ok(self.core().close()?)
     }

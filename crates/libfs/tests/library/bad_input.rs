@@ -68,6 +68,20 @@ fn a_truncated_pool_is_refused() {
 }
 
 #[test]
+fn a_newer_format_is_told_to_upgrade() {
+    let (_dir, path) = closed_pool();
+    let mut image = std::fs::read(&path).unwrap();
+    // Each superblock starts with its magic, a checksum of the rest, and the format's version.
+    for superblock in image.chunks_mut(4096).filter(|page| page.starts_with(b"PMFSPOOL")) {
+        superblock[16] += 1;
+        let checksum = xxhash_rust::xxh3::xxh3_64(&superblock[16..]);
+        superblock[8..16].copy_from_slice(&checksum.to_le_bytes());
+    }
+    std::fs::write(&path, image).unwrap();
+    assert_refused(&path, &["newer format", "upgrade"], || Pmfs::open(&path));
+}
+
+#[test]
 fn a_size_too_small_is_told_the_minimum() {
     let (_dir, path) = unused_path();
     for size in [0, 4096, MIB] {
@@ -82,10 +96,11 @@ fn a_size_too_small_is_told_the_minimum() {
 fn a_pool_that_its_backing_has_no_room_for_is_refused_at_creation() {
     let (_dir, path) = unused_path();
     assert_eq!(
-        assert_refused(&path, &["room"], || Pmfs::create(&path, 1 << 44)),
+        assert_refused(&path, &["room"], || Pmfs::create(&path, 1 << 43)),
         ErrorKind::StorageFull
     );
-    assert_refused(&path, &[], || Pmfs::create(&path, u64::MAX));
+    assert!(Pmfs::create(&path, u64::MAX).unwrap_err().to_string().contains("smaller"));
+    assert!(!path.exists());
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_missing_repeated_foreign_or_stale_member_is_refused_by_name() {
     let open = |paths: &[&PathBuf]| Pmfs::options().open_devices(paths);
     assert_refused(&a, &["missing"], || open(&[&a]));
     assert_refused(&a, &[], || open(&[&a, &a]));
-    assert_refused(&foreign, &["another pool"], || open(&[&a, &foreign]));
+    assert_refused(&foreign, &["foreign"], || open(&[&a, &foreign]));
 
     let stale = dir.path().join("stale");
     std::fs::copy(&b, &stale).unwrap();

@@ -28,7 +28,8 @@ fn borrowed_and_mapped_bytes_outlast_whatever_happens_to_the_file() {
     drop(file);
     fs.remove_file("/f").unwrap();
     fill(&fs);
-    fs.clone().close().unwrap();
+    assert_eq!(errno(fs.clone().close()), EBUSY);
+    drop(fs);
     assert_eq!(borrowed.len(), contents.len() - 10);
     assert!(joined(&borrowed) == contents[10..] && *map == contents[5000..]);
 }

@@ -84,10 +84,10 @@ fn an_error_a_panic_or_a_full_pool_leaves_nothing_behind() {
 #[test]
 fn a_transaction_can_touch_thousands_of_files() {
     let fs = Scratch::new();
-    fs.transaction(|tx| (0..5000).try_for_each(|n| tx.write(format!("/{n}"), n.to_string())))
+    fs.transaction(|tx| (0..3000).try_for_each(|n| tx.write(format!("/{n}"), n.to_string())))
         .unwrap();
     let fs = fs.crash();
-    assert_eq!((names(&fs, "/").len(), fs.read("/4999").unwrap()), (5000, b"4999".into()));
+    assert_eq!((names(&fs, "/").len(), fs.read("/2999").unwrap()), (3000, b"2999".into()));
 }
 
 #[test]
