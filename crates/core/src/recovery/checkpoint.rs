@@ -52,7 +52,7 @@ impl Engine {
         let needed = bytes.len().div_ceil(PAYLOAD);
         let pages: Vec<_> =
             map.bits.runs(0..self.volume.layout.pages).flat_map(Run::pages).take(needed).collect();
-        (pages.len() == needed).then_some(())?;
+        (pages.len() == needed && !map.is_wrong).then_some(())?;
         for (index, payload) in bytes.chunks(PAYLOAD).enumerate() {
             let mut page = [0; PAGE_SIZE];
             page[..8].copy_from_slice(
@@ -75,6 +75,9 @@ impl Engine {
 
 /// `None` if there is no checkpoint, or anything is wrong with it.
 pub fn read(volume: &Volume, facts: &Facts) -> Option<Inventory> {
+    // A lane that has lost count must not resume below the numbers in the logs.
+    (0..volume.superblock.lanes.get())
+        .try_for_each(|lane| volume.committed_sequence(lane).map(drop))?;
     let (layout, bytes) = (&volume.layout, chain(volume)?);
     let (header, mut rest) = CheckpointHeader::ref_from_prefix(&bytes).ok()?;
     let free = array::<U64>(&mut rest, header.free_words)?;

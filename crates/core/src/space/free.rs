@@ -43,6 +43,8 @@ pub struct Preference {
 pub struct FreeMap {
     pub bits: Bitmap,
     pub free: u64,
+    /// A page was freed twice, so others that look free may be in use. Nothing more is allocated.
+    pub is_wrong: bool,
     chunk_pages: u32,
     chunks: Vec<Chunk>,
     members: Vec<Member>,
@@ -62,6 +64,7 @@ impl FreeMap {
         let mut map = FreeMap {
             bits,
             free: 0,
+            is_wrong: false,
             chunk_pages: layout.chunk_pages,
             chunks: vec![Chunk::default(); (layout.pages / layout.chunk_pages) as usize],
             members: (0..members).map(|_| Member::default()).collect(),
@@ -90,8 +93,12 @@ impl FreeMap {
     /// `run` lies within one chunk.
     #[inline]
     pub fn give(&mut self, run: Run) {
-        if run.count > 0 {
-            debug_assert_eq!(self.bits.count(run), 0, "{run:?} is freed twice");
+        if run.count > 0 && self.bits.count(run) > 0 {
+            ::log::error!(
+                "{run:?} is freed twice, so a log or the checkpoint is wrong; run \"pmfs fsck\""
+            );
+            self.is_wrong = true;
+        } else if run.count > 0 {
             self.bits.set(run, true);
             self.gain(self.chunk_of(run.first), run.count);
         }

@@ -104,6 +104,7 @@ impl Allocator {
 
     /// How many pages to take for a claim that needs `needed`: `batch` of them if space is ample.
     fn grant(&self, map: &FreeMap, needed: u32, batch: u32, claim: Claim) -> Result<u32> {
+        require(!map.is_wrong, Errno::EIO)?;
         require(self.available_in(map, claim) >= needed.into(), Errno::ENOSPC)?;
         let is_ample = self.available_in(map, Claim::Growth) >= 4 * u64::from(batch);
         Ok(if is_ample { needed.max(batch) } else { needed })

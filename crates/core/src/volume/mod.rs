@@ -213,14 +213,20 @@ impl Volume {
 
     /// The sequence number up to which a lane's operations are known to have finished.
     pub fn finished_sequence(&self, lane: u32) -> u64 {
-        let [first, second] = self.layout.homes.map(|home| commit_word_address(home, lane));
-        let sequence = |address| {
-            let mut word = [0; 8];
-            self.read(address, &mut word);
-            Stamp::sequence_in(u64::from_le_bytes(word), lane, self.key)
-        };
-        let mark = finished_mark_address(self.layout.homes[0], lane);
-        [first, second, mark].into_iter().filter_map(sequence).max().unwrap_or(0)
+        let mark = self.sequence_at(finished_mark_address(self.layout.homes[0], lane), lane);
+        self.committed_sequence(lane).max(mark).unwrap_or(0)
+    }
+
+    /// The higher of a lane's commit words; `None` if both are lost.
+    pub(crate) fn committed_sequence(&self, lane: u32) -> Option<u64> {
+        let words = self.layout.homes.map(|home| commit_word_address(home, lane));
+        words.into_iter().filter_map(|word| self.sequence_at(word, lane)).max()
+    }
+
+    fn sequence_at(&self, address: Address, lane: u32) -> Option<u64> {
+        let mut word = [0; 8];
+        self.read(address, &mut word);
+        Stamp::sequence_in(u64::from_le_bytes(word), lane, self.key)
     }
 
     /// Stores both copies of a lane's commit word.
