@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, ValueHint};
+use pmfs_core::{Growth, OpenOptions, Pool, parse_size};
+
+use super::info;
+use crate::output::Format;
+use crate::target::{Unmounted, new_members};
+
+/// Enlarge an unmounted pool, or add devices to it
+///
+/// After a power cut the pool is as it was before or after. A pool cannot shrink.
+#[derive(Args)]
+#[command(group = ArgGroup::new("growth").args(["size", "add"]).required(true).multiple(true))]
+pub struct Grow {
+    #[command(flatten)]
+    pool: Unmounted,
+    /// The new size of the pool's last file; with --add, the size of each file to create
+    #[arg(short, long, value_parser = parse_size)]
+    size: Option<u64>,
+    /// A dax device or file to add; may be repeated
+    #[arg(short, long, value_name = "DEVICE", value_hint = ValueHint::FilePath)]
+    add: Vec<PathBuf>,
+    /// Destroy what the added devices hold
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Grow {
+    pub fn run(self) -> Result<()> {
+        let mut devices = self.pool.devices()?;
+        let growth = Growth { size: self.size, add: new_members(&self.add), force: self.force };
+        self.pool.patience.retry(|| Pool::grow(&devices, &growth, &OpenOptions::default()))?;
+
+        devices.extend(growth.add);
+        info::outline(&devices, self.format)
+    }
+}

@@ -1,0 +1,110 @@
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, anyhow};
+use chrono::SecondsFormat;
+use clap::Subcommand;
+use pmfs_core::{Escaped, OpenOptions, Pool};
+use serde::Serialize;
+
+use crate::output::{Format, shown, size, timestamp};
+use crate::target::{Access, Target, Unmounted};
+
+/// Take, list, delete and roll back to snapshots
+///
+/// A snapshot appears, read-only, under .snapshots/NAME at the root of the pool. On a mount, only
+/// root and the user who mounted it may take and delete snapshots.
+#[derive(Subcommand)]
+pub enum Snapshot {
+    /// Take a snapshot
+    Create {
+        #[command(flatten)]
+        target: Target,
+        /// What to call it
+        name: OsString,
+    },
+    /// List the snapshots, oldest first, with the space that deleting each would free
+    List {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a snapshot
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// The snapshot
+        name: OsString,
+    },
+    /// Return an unmounted pool to a snapshot, discarding every change since
+    ///
+    /// The snapshot stays. Newer snapshots must be deleted first.
+    Rollback {
+        #[command(flatten)]
+        pool: Unmounted,
+        /// The snapshot
+        name: OsString,
+    },
+}
+
+impl Snapshot {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Create { target, name } => {
+                let pool = target.connect(Access::Write)?;
+                pool.create_snapshot(name.as_bytes()).map_err(|e| explain("take", &name, e))?;
+                Ok(pool.close()?)
+            }
+            Self::Delete { target, name } => {
+                let pool = target.connect(Access::Write)?;
+                pool.delete_snapshot(name.as_bytes()).map_err(|e| explain("delete", &name, e))?;
+                Ok(pool.close()?)
+            }
+            Self::List { target, format } => list(&target, format),
+            Self::Rollback { pool, name } => {
+                let (devices, options) = (pool.devices()?, OpenOptions::default());
+                Ok(pool.patience.retry(|| Pool::rollback(&devices, name.as_bytes(), &options))?)
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    created: String,
+    exclusive_bytes: u64,
+}
+
+fn list(target: &Target, format: Format) -> Result<()> {
+    let snapshots = target.connect(Access::Read)?.snapshots()?;
+    let snapshots: Vec<_> = snapshots
+        .iter()
+        .map(|snapshot| Listed {
+            name: Escaped(&snapshot.name).to_string(),
+            created: timestamp(snapshot.created, SecondsFormat::Secs),
+            exclusive_bytes: snapshot.exclusive_bytes,
+        })
+        .collect();
+
+    let row = |created: &str, held: &str, name: &str| format!("{created:20}  {held:>11}  {name}");
+    let rows = snapshots.iter().map(|s| row(&s.created, &size(s.exclusive_bytes), &s.name));
+    Ok(format.print(&snapshots, [row("CREATED", "EXCLUSIVE", "NAME")].into_iter().chain(rows))?)
+}
+
+fn explain(verb: &str, name: &OsString, error: io::Error) -> anyhow::Error {
+    let reason = match error.raw_os_error() {
+        Some(libc::EEXIST) => "there is one of that name already",
+        Some(libc::ENOENT) if !name.is_empty() => {
+            "there is none; \"pmfs snapshot list\" shows them"
+        }
+        Some(libc::ENOENT | libc::EINVAL | libc::ENAMETOOLONG) => {
+            "a name has 1 to 255 bytes, no \"/\", and is neither \".\" nor \"..\""
+        }
+        Some(libc::EBUSY) => "a program has a file mapped for writing; try again when it is done",
+        _ => &error.to_string(),
+    };
+    anyhow!("cannot {verb} the snapshot \"{}\": {reason}", shown(name))
+}

@@ -1,0 +1,7 @@
+//! A directory of the host, as a source and as a sink.
+
+mod sink;
+mod source;
+
+pub use sink::HostSink;
+pub use source::HostTree;

@@ -1,0 +1,7 @@
+//! A directory in a pool, as a source and as a sink.
+
+mod sink;
+mod source;
+
+pub use sink::PoolSink;
+pub use source::PoolTree;

@@ -1,1 +1,0 @@
-//! The pmfs command: format, inspect, check and copy pools.

@@ -1,0 +1,206 @@
+//! From what the user typed to a pool: opened here, or served by a mount.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueHint};
+use pmfs::Pmfs;
+use pmfs_core::{Device, Info, Node, OpenOptions, Pool, PoolError, PoolErrorKind};
+use pmfs_core::{ScrubReport, SnapshotInfo, Space, Usage};
+use pmfs_fuse::control::Control;
+
+use crate::output::{self, shown};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// A wait shorter than this is not worth a message.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to wait for another process to close the pool
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, display_order = 100)]
+    wait: u64,
+}
+
+impl Patience {
+    /// Repeats `attempt` while the pool is busy: umount returns before its daemon has closed it.
+    pub fn retry<T>(
+        self,
+        mut attempt: impl FnMut() -> Result<T, PoolError>,
+    ) -> Result<T, PoolError> {
+        let (start, mut announced) = (Instant::now(), false);
+        loop {
+            match attempt() {
+                Err(error) if error.kind == PoolErrorKind::Busy => {
+                    if start.elapsed().as_secs() >= self.wait {
+                        return Err(error);
+                    }
+                    if !announced && start.elapsed() > QUIET_WAIT {
+                        output::warn("waiting for another process to close the pool");
+                        announced = true;
+                    }
+                    std::thread::sleep(RETRY_INTERVAL);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Changes no byte, and makes do with a mirrored pool that lacks a member.
+    Read,
+    Write,
+}
+
+/// A pool that must not be mounted.
+#[derive(Args)]
+pub struct Unmounted {
+    /// The pool: a dax device or a file, several joined by commas, UUID=... or LABEL=...
+    #[arg(value_name = "DEVICE", value_hint = ValueHint::FilePath)]
+    pub source: PathBuf,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+impl Unmounted {
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        let source = shown(&self.source);
+        ensure!(
+            !self.source.is_dir(),
+            "{source} is a directory; this command needs the device of a pool that is not mounted"
+        );
+        Ok(Device::resolve(self.source.as_os_str())?)
+    }
+
+    pub fn open(&self, access: Access) -> Result<Pool> {
+        let read_only = access == Access::Read;
+        let options = OpenOptions { read_only, degraded: read_only, ..OpenOptions::default() };
+        let devices = self.devices()?;
+        let pool = self.patience.retry(|| Pool::open(&devices, &options))?;
+        if let (Access::Write, Some(reason)) = (access, pool.info().read_only_reason) {
+            bail!("{} cannot be changed: {reason}", shown(&self.source));
+        }
+        Ok(pool)
+    }
+}
+
+/// The directory at `path` in a pool.
+pub fn directory(fs: &Pmfs, path: &Path) -> Result<Node> {
+    let metadata = fs.metadata(path).with_context(|| shown(path))?;
+    ensure!(metadata.is_dir(), "{} is not a directory", shown(path));
+    Ok(Node::any(metadata.ino()))
+}
+
+/// Devices that are to become members. They need not exist yet, so nothing is looked up.
+pub fn new_members(arguments: &[PathBuf]) -> Vec<Device> {
+    let split = |argument: &PathBuf| {
+        let is_list = !argument.exists();
+        let paths = argument.as_os_str().as_bytes().split(|&byte| is_list && byte == b',');
+        paths.map(|path| Device::Path(OsStr::from_bytes(path).into())).collect::<Vec<_>>()
+    };
+    arguments.iter().flat_map(split).collect()
+}
+
+/// A pool that may be mounted.
+#[derive(Args)]
+pub struct Target {
+    /// A mount point, or an unmounted pool: its devices, UUID=... or LABEL=...
+    #[arg(value_name = "TARGET", value_hint = ValueHint::AnyPath)]
+    pub target: PathBuf,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Target {
+    pub fn connect(&self, access: Access) -> Result<Connection> {
+        let target = shown(&self.target);
+        // Asking for the file system reaches the daemon, where stat may be answered from a cache.
+        if rustix::fs::statfs(&self.target).is_err_and(|error| error == rustix::io::Errno::NOTCONN)
+        {
+            bail!("the daemon that served {target} is gone; mount the pool there again");
+        }
+        if self.target.is_dir() {
+            return Ok(Connection::Mounted(Control::open(&self.target)?));
+        }
+        let pool = Unmounted { source: self.target.clone(), patience: self.patience }.open(access);
+        pool.map(Connection::Direct).map_err(|error| match error.downcast_ref() {
+            Some(PoolError { kind: PoolErrorKind::Busy, .. }) => {
+                anyhow::anyhow!("{error}; if it is mounted, give the mount point instead")
+            }
+            _ => error,
+        })
+    }
+}
+
+pub enum Connection {
+    Mounted(Control),
+    Direct(Pool),
+}
+
+impl Connection {
+    pub fn info(&self) -> io::Result<(Info, Space)> {
+        match self {
+            Self::Mounted(control) => Ok((control.info()?, control.space()?)),
+            Self::Direct(pool) => Ok((pool.info(), pool.space())),
+        }
+    }
+
+    pub fn usage(&self) -> io::Result<Usage> {
+        self.either(Control::usage, Pool::usage)
+    }
+
+    pub fn snapshots(&self) -> io::Result<Vec<SnapshotInfo>> {
+        self.either(Control::snapshots, |pool| Ok(pool.snapshots()))
+    }
+
+    pub fn create_snapshot(&self, name: &[u8]) -> io::Result<()> {
+        self.either(|control| control.create_snapshot(name), |pool| pool.create_snapshot(name))
+    }
+
+    pub fn delete_snapshot(&self, name: &[u8]) -> io::Result<()> {
+        self.either(|control| control.delete_snapshot(name), |pool| pool.delete_snapshot(name))
+    }
+
+    pub fn scrub(&self, mut progress: impl FnMut(u64, u64)) -> io::Result<ScrubReport> {
+        let mut go_on = |done, total| {
+            progress(done, total);
+            true
+        };
+        match self {
+            Self::Mounted(control) => control.scrub(&mut go_on).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.scrub(&mut go_on)?),
+        }
+    }
+
+    /// Dropping closes too, but cannot report a failure.
+    pub fn close(self) -> io::Result<()> {
+        self.either(|_| Ok(()), Pool::close)
+    }
+
+    fn either<T>(
+        &self,
+        mounted: impl FnOnce(&Control) -> io::Result<T>,
+        direct: impl FnOnce(&Pool) -> pmfs_core::Result<T>,
+    ) -> io::Result<T> {
+        match self {
+            Self::Mounted(control) => mounted(control).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(direct(pool)?),
+        }
+    }
+}
+
+fn explain_refusal(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::EPERM) => {
+            io::Error::new(error.kind(), "only root and the user who mounted the pool may do that")
+        }
+        _ => error,
+    }
+}
