@@ -2,6 +2,7 @@
 
 mod arguments;
 mod background;
+mod heap;
 mod options;
 mod remount;
 mod source;
@@ -103,8 +104,9 @@ fn serve(
     let mounted = Arc::new(Mounted::start(&pool, lookups, point, settings)?);
     announce(&pool, source, mounted.point());
 
-    let served =
-        starting.map_or(Ok(()), Starting::ready).and_then(|()| wait_for_the_end(&mounted, signals));
+    let served = starting
+        .map_or(Ok(()), Starting::ready)
+        .and_then(|()| wait_for_the_end(&pool, &mounted, signals));
     if let Err(error) = mounted.stop() {
         log::warn!("{error}; closing the pool all the same");
     }
@@ -124,7 +126,7 @@ fn announce(pool: &Pool, source: &OsStr, point: &MountPoint) {
 }
 
 /// Returns after an unmount or a signal.
-fn wait_for_the_end(mounted: &Arc<Mounted>, signals: SigSet) -> io::Result<()> {
+fn wait_for_the_end(pool: &Pool, mounted: &Arc<Mounted>, signals: SigSet) -> io::Result<()> {
     let (unmounted, end) = mpsc::channel();
     let signalled = unmounted.clone();
     let mounted = Arc::clone(mounted);
@@ -138,5 +140,9 @@ fn wait_for_the_end(mounted: &Arc<Mounted>, signals: SigSet) -> io::Result<()> {
         }
         signalled.send(())
     })?;
-    end.recv().map_err(io::Error::other)
+    let mut trimmer = heap::Trimmer::default();
+    while end.recv_timeout(heap::INTERVAL).is_err() {
+        trimmer.tick(pool);
+    }
+    Ok(())
 }

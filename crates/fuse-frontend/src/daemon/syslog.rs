@@ -29,6 +29,10 @@ impl Log for Syslog {
             return;
         }
         let message = record.args().to_string();
+        if record.target() == "fuser::reply" && message.ends_with("(os error 2)") {
+            // An unmount has cut off the request that this answered.
+            return;
+        }
         if record.level() <= self.echo {
             let _ = writeln!(std::io::stderr(), "{}: {message}", self.program);
         }

@@ -1,0 +1,18 @@
+//! The mount, tested through the kernel. A test that needs something which the machine lacks,
+//! such as `/dev/fuse` or root, says so on standard error.
+
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod rig;
+
+mod control;
+mod crashes;
+mod daemon;
+mod direct_io;
+mod directories;
+mod embedded;
+mod files;
+mod helper;
+mod permissions;
+mod space;
