@@ -6,7 +6,7 @@ use crate::survey::Survey;
 use crate::{ProblemKind, chain::Slot, data};
 use pmfs_core::format::*;
 use pmfs_core::raw::Volume;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
@@ -79,8 +79,9 @@ impl<'a> Checkpoint<'a> {
     fn compare(&self, survey: &Survey, volume: &Volume) -> Comparison {
         self.compare_free_pages(survey, volume)?;
         self.compare_slots(survey, volume)?;
-        self.compare_corpses(survey)?;
-        self.compare_references(survey, volume)
+        let timeline = Timeline(survey.catalog.snapshots.keys().copied().collect());
+        self.compare_corpses(survey, &timeline)?;
+        self.compare_references(survey, volume, &timeline)
     }
 
     fn compare_free_pages(&self, survey: &Survey, volume: &Volume) -> Comparison {
@@ -120,14 +121,14 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// Every inode without a name must be seen by a snapshot, and be freed with the last of them.
-    fn compare_corpses(&self, survey: &Survey) -> Comparison {
+    fn compare_corpses(&self, survey: &Survey, timeline: &Timeline) -> Comparison {
         let recorded =
-            self.corpses.iter().map(|it| (it.subject.get(), witnesses(survey, life(it))));
+            self.corpses.iter().map(|it| (it.subject.get(), timeline.witnesses(life(it))));
         let mut recorded: BTreeMap<_, _> = recorded.collect();
         require(recorded.len() == self.corpses.len(), || "lists a dead inode twice".into())?;
         for (ino, inode) in survey.inodes.iter().filter(|(_, inode)| inode.life.end != Inode::ALIVE)
         {
-            let seen_by = witnesses(survey, inode.life.clone());
+            let seen_by = timeline.witnesses(inode.life.clone());
             let agrees = !seen_by.is_empty() && recorded.remove(ino) == Some(seen_by);
             require(agrees, || {
                 format!("is wrong about which snapshots hold the dead inode {ino}")
@@ -138,7 +139,12 @@ impl<'a> Checkpoint<'a> {
 
     /// Cleaning a log can join references that the checkpoint still counts apart. So its graves
     /// need not be those of the logs: they must cover them, and be counted.
-    fn compare_references(&self, survey: &Survey, volume: &Volume) -> Comparison {
+    fn compare_references(
+        &self,
+        survey: &Survey,
+        volume: &Volume,
+        timeline: &Timeline,
+    ) -> Comparison {
         let used_page = |address: U64| {
             let page = volume.layout.allocatable_page(address.get());
             let page = page.filter(|&page| survey.space.owners(page) > 0);
@@ -147,22 +153,27 @@ impl<'a> Checkpoint<'a> {
             })
         };
         let mut surplus = BTreeMap::<Page, i128>::new();
-        let mut kept_for = BTreeMap::<Page, BTreeSet<Epoch>>::new();
+        let mut kept_for = BTreeMap::<Page, Vec<Range<usize>>>::new();
         for share in self.shares {
             *surplus.entry(used_page(share.address)?).or_default() +=
                 i128::from(share.extra_references.get());
         }
         for grave in self.graves {
-            let (page, seen_by) = (used_page(grave.subject)?, witnesses(survey, life(grave)));
+            let (page, seen_by) = (used_page(grave.subject)?, timeline.witnesses(life(grave)));
             require(!seen_by.is_empty(), || {
                 format!("keeps {:#x} for no snapshot", page.address().0)
             })?;
             *surplus.entry(page).or_default() -= 1;
-            kept_for.entry(page).or_default().extend(seen_by);
+            kept_for.entry(page).or_default().push(seen_by);
         }
+        kept_for.values_mut().for_each(|ranges| ranges.sort_unstable_by_key(|range| range.start));
         for (page, life) in &survey.graves {
-            let is_kept = |epoch| kept_for.get(page).is_some_and(|epochs| epochs.contains(epoch));
-            let is_covered = witnesses(survey, life.clone()).iter().all(is_kept);
+            let needed = timeline.witnesses(life.clone());
+            let extend = |reached: usize, kept: &Range<usize>| {
+                if kept.contains(&reached) { kept.end } else { reached }
+            };
+            let is_covered =
+                kept_for.get(page).into_iter().flatten().fold(needed.start, extend) >= needed.end;
             require(is_covered, || {
                 format!("forgets that a snapshot holds {:#x}", page.address().0)
             })?;
@@ -190,8 +201,13 @@ fn life(record: &HeldRecord) -> Range<Epoch> {
     Epoch(record.birth.get())..Epoch(record.death.get())
 }
 
-/// The snapshots that see something with this `life`.
-fn witnesses(survey: &Survey, life: Range<Epoch>) -> Vec<Epoch> {
-    let later = survey.catalog.snapshots.range(life.start..).map(|(&epoch, _)| epoch);
-    later.take_while(|&epoch| epoch < life.end).collect()
+/// The epochs of the snapshots, in order.
+struct Timeline(Vec<Epoch>);
+
+impl Timeline {
+    /// The positions of the snapshots that see something with this `life`.
+    fn witnesses(&self, life: Range<Epoch>) -> Range<usize> {
+        let before = |limit| self.0.partition_point(|&epoch| epoch < limit);
+        before(life.start)..before(life.end)
+    }
 }

@@ -67,6 +67,11 @@ impl Inode {
     /// Judges the log, once every log has been read.
     pub fn settle(&mut self, volume: &Volume, lanes: &Lanes, findings: &mut Findings) {
         findings.mends.extend(self.log.settle(volume, lanes));
+        if self.slot.ino == ROOT_INO && self.generation != ROOT_INO {
+            let what = "the root's generation is not 1";
+            findings.add(ProblemKind::Tree, Some(ROOT_INO), what, Remedy::Rewrite("correct it"));
+            (self.generation, self.rewrite) = (ROOT_INO, true);
+        }
         if self.log.broken {
             self.salvage(ProblemKind::Log, "part of its log is lost in both copies", findings);
         } else if !self.log.mends.is_empty() {

@@ -27,6 +27,7 @@ pub fn apply(volume: &mut Volume, mut survey: Survey) -> Result<()> {
     for mend in &survey.findings.mends {
         match mend {
             Mend::Lines { address, .. } if survey.space.contested.contains(&address.page()) => {}
+            Mend::Lines { address, bytes } if volume.is_lost(*address, bytes.len()) => {}
             Mend::Lines { address, bytes } => volume.write(*address, bytes),
             Mend::Data { page, crc } => data::mend(volume, *page, *crc),
         }

@@ -130,12 +130,13 @@ impl Space {
         twin(&volume.layout, first).or_else(|| self.take_group(volume, first))
     }
 
-    /// The free place for a group that is farthest from `other`.
+    /// A free place for a group, from the end of the pool that is farther from `other`.
     pub fn take_group(&mut self, volume: &Volume, other: Page) -> Option<Page> {
         let places = (0..self.words.len() as u32).step_by(GROUP_PAGES as usize).map(Page);
-        let free =
+        let mut free =
             places.filter(|&first| group_pages(first).all(|page| self.is_usable(volume, page)));
-        let first = free.max_by_key(|first| first.0.abs_diff(other.0))?;
+        let is_low = (other.0 as usize) < self.words.len() / 2;
+        let first = if is_low { free.next_back() } else { free.next() }?;
         group_pages(first).for_each(|page| self.claim_fixed(page));
         Some(first)
     }

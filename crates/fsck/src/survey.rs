@@ -113,11 +113,13 @@ impl Survey {
 
         let all = self.inodes.values().chain([&self.catalog_inode]);
         let newest = all.map(Inode::newest_open).max().unwrap_or(0);
-        if newest > volume.superblock.opens.get() {
-            let what = format!("the count of opens is {}, but {newest} is in use", self.opens);
-            self.findings.add(ProblemKind::Superblock, None, what, Remedy::Rewrite("advance it"));
+        if !(newest..1 << 63).contains(&volume.superblock.opens.get()) {
+            let what =
+                format!("the count of opens is {}, but the newest in use is {newest}", self.opens);
+            self.findings.add(ProblemKind::Superblock, None, what, Remedy::Rewrite("correct it"));
+            self.opens = newest;
         }
-        self.opens = self.opens.max(newest).wrapping_add(1);
+        self.opens += 1;
     }
 
     pub fn new_identity(&mut self) -> u64 {

@@ -240,6 +240,11 @@ fn cycles_and_miscounts_in_the_tree_are_noticed() {
                     Kind::Directory,
                 );
             }),
+            ("a root of another generation", &|it, anatomy| {
+                anatomy
+                    .head(ROOT_INO)
+                    .forge_at(&it.image, 0, |head: &mut Head| head.generation = 5.into());
+            }),
             ("too many links", &|it, anatomy| {
                 born(it, anatomy, "/large", |born| born.links = 5.into())
             }),
@@ -278,6 +283,17 @@ fn pages_with_two_owners_are_noticed() {
                 point_at(entries.last().unwrap(), &it.image, word);
             }),
         ],
+    );
+}
+
+#[test]
+fn an_impossible_count_of_opens_is_noticed() {
+    let set = |it: &Sample, opens: u64| {
+        forge_superblocks(&it.image, |superblock| superblock.opens = opens.into())
+    };
+    notice(
+        ProblemKind::Superblock,
+        &[("too few", &|it, _| set(it, 0)), ("too many", &|it, _| set(it, u64::MAX))],
     );
 }
 

@@ -43,6 +43,17 @@ fn an_empty_pool_is_clean() {
 }
 
 #[test]
+fn a_thousand_snapshots_of_a_deleted_file_are_checked_in_little_memory() {
+    let shape = Shape { chunk_size: 2 << 20, ..Shape::closed(Protection::Checksums) };
+    let image = shape.with(|pool| _ = file(pool, "/file", 4 << 20)).image;
+    let pool = image.open().unwrap();
+    (0..1000).for_each(|number| pool.create_snapshot(number.to_string().as_bytes()).unwrap());
+    pool.unlink(Node::ROOT, b"file").unwrap();
+    drop(pool);
+    crate::heap::within(2 << 20, || image.assert_clean());
+}
+
+#[test]
 fn a_rollback_leaves_a_clean_pool() {
     let image = Shape::closed(Protection::Checksums).sample().image;
     Pool::rollback(&image.devices(), b"before", &quiet()).unwrap();
