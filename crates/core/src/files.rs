@@ -11,6 +11,10 @@ pub trait Access {
     fn engine(&self) -> &Engine;
     fn inspect<R>(&self, node: Node, look: impl FnOnce(&Inode) -> Result<R>) -> Result<R>;
     fn change<R>(&self, work: impl FnMut(&mut Op<'_>) -> Result<R>) -> Result<R>;
+    /// Tries a shortcut for a small write.
+    fn write_small(&self, _: Node, _: u64, _: &[u8], _: WriteFlags) -> Option<Result<u64>> {
+        None
+    }
     /// A read found the inode's access time out of date.
     fn accessed(&self, node: Node);
 
@@ -75,7 +79,9 @@ pub trait Files: Access {
 
     /// Writes all of `data` or nothing, and returns the offset after it.
     fn write(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
-        if self.engine().buffer.is_some() {
+        if let Some(done) = self.write_small(node, offset, data, flags) {
+            return done;
+        } else if self.engine().buffer.is_some() {
             self.engine().make_buffer_room(data.len());
         }
         self.change(|op| op.write(node, offset, data, flags))

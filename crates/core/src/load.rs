@@ -15,7 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 impl Engine {
     #[inline]
     pub fn cell(&self, ino: u64) -> Result<&Cell> {
-        self.table.get(ino).map_or_else(|| self.install_cell(ino), Ok)
+        let cell = self.table.get(ino).map_or_else(|| self.install_cell(ino), Ok)?;
+        cell.prefetch();
+        Ok(cell)
     }
 
     #[cold]

@@ -58,9 +58,16 @@ impl Kind {
     #[inline]
     pub fn from_mode(mode: u32) -> Option<Kind> {
         use Kind::*;
-        [File, Directory, Symlink, Fifo, Socket, CharDevice, BlockDevice]
-            .into_iter()
-            .find(|kind| kind.mode_bits() == mode & 0o170000)
+        Some(match mode >> 12 & 0o17 {
+            0o01 => Fifo,
+            0o02 => CharDevice,
+            0o04 => Directory,
+            0o06 => BlockDevice,
+            0o10 => File,
+            0o12 => Symlink,
+            0o14 => Socket,
+            _ => return None,
+        })
     }
 
     /// The type bits of a mode.

@@ -7,14 +7,19 @@ use super::Change;
 use crate::engine::Engine;
 use crate::format::*;
 use crate::log::{Log, Slot};
+use crate::media::Barrier;
 use crate::snapshot::{Graveyard, Timeline};
 use crate::space::{Batch, SlotSet};
+use crate::volume::Volume;
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+/// A lane flushes its finished mark at least this often, which bounds the numbers that recovery
+/// cannot see.
+pub const MARK_INTERVAL: u64 = 1 << 16;
 const IDENTITY_BATCH: u64 = 1024;
 
 pub struct Lane {
@@ -96,6 +101,23 @@ impl Lanes {
 }
 
 impl Lane {
+    #[inline]
+    pub fn next_stamp(&mut self) -> Stamp {
+        self.stamp.0 += 1;
+        self.stamp
+    }
+
+    /// Notes, with a cached store, that its last operation has passed its last fence.
+    #[inline]
+    pub fn mark_finished(&mut self, volume: &Volume) {
+        let mark = finished_mark_address(volume.layout.homes[0], self.stamp.lane());
+        volume.media.store_word(mark, self.stamp.to_word(volume.key));
+        if self.stamp.sequence().is_multiple_of(MARK_INTERVAL) {
+            volume.media.flush(mark, 8, Barrier::FinishedMark);
+        }
+        self.operations += 1;
+    }
+
     /// A generation or segment identity that was never used before.
     #[inline]
     pub fn identity(&mut self, lanes: &Lanes) -> u64 {

@@ -6,6 +6,7 @@
 pub mod announce;
 mod guard;
 mod lane;
+mod lone;
 mod preview;
 mod protocol;
 mod reap;
@@ -13,9 +14,8 @@ mod run;
 
 pub use announce::{Change, ignore_changes_from_this_thread};
 pub use guard::Guard;
-pub use lane::{Lane, LaneGuard, Lanes};
+pub use lane::{Lane, LaneGuard, Lanes, MARK_INTERVAL};
 pub use preview::Previews;
-pub use protocol::MARK_INTERVAL;
 
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
@@ -162,6 +162,7 @@ impl<'e> Op<'e> {
                 .lock()
                 .give(crate::space::group_of(slot.ino), crate::space::SlotSet::bit(slot.ino));
         })?;
+        _ = engine.table.get(slot.ino + 1).map(Cell::prefetch);
         guard.cell.reset(pinned.into());
         *guard.lock = Some(Inode::unborn(generation, Log::in_slot(slot, generation)));
         guard.created = true;
@@ -217,14 +218,20 @@ impl<'e> Op<'e> {
 
     #[inline]
     pub fn lane(&mut self) -> Result<&mut Lane> {
-        let engine = self.engine;
-        let lane = self.lane.get_or_insert_with(|| engine.lanes.take());
+        match self.lane {
+            Some(ref mut lane) => Ok(lane),
+            None => self.take_lane(),
+        }
+    }
+
+    fn take_lane(&mut self) -> Result<&mut Lane> {
+        let (engine, lane) = (self.engine, self.engine.lanes.take());
         // Whoever stops changes then waits for every lane.
         require(
             engine.accepts_changes() || self.is_housekeeping && engine.may_write(),
             Errno::EROFS,
         )?;
-        Ok(lane)
+        Ok(self.lane.insert(lane))
     }
 
     /// Up to `count` consecutive free pages.
@@ -232,6 +239,23 @@ impl<'e> Op<'e> {
     pub fn take_pages(&mut self, count: u32) -> Result<Run> {
         let (engine, claim) = (self.engine, self.claim);
         let run = self.lane()?.batch.take(&engine.space, count, claim)?;
+        self.scratch.taken.push(run);
+        Ok(run)
+    }
+
+    /// The same, for a place in a file. See [`Lane::take_for_file`].
+    #[inline]
+    pub fn take_file_pages(
+        &mut self,
+        held: Held,
+        index: u64,
+        wanted: usize,
+        staged: Option<Page>,
+    ) -> Result<Run> {
+        self.lane()?;
+        let (lane, inode) =
+            (self.lane.as_mut().ok_or(Errno::EROFS)?, self.locks.held()[held.0 as usize].1.inode());
+        let run = lane.take_for_file(self.engine, inode, index, wanted, staged, self.claim)?;
         self.scratch.taken.push(run);
         Ok(run)
     }

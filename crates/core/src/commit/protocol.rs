@@ -17,10 +17,6 @@ use crate::log::{Heading, Segment, take_room};
 use crate::media::Barrier;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-/// A lane flushes its finished mark at least this often, which bounds the numbers that recovery
-/// cannot see.
-pub const MARK_INTERVAL: u64 = 1 << 16;
-
 /// Proof that the staged entries are durable.
 struct Durable;
 
@@ -85,8 +81,7 @@ impl Op<'_> {
     #[inline]
     fn persist(&mut self, several_logs: bool) -> Result<Durable> {
         let (volume, lane) = (&self.engine.volume, self.lane()?);
-        lane.stamp.0 += 1;
-        let (stamp, epoch) = (lane.stamp, lane.timeline.epoch);
+        let (stamp, epoch) = (lane.next_stamp(), lane.timeline.epoch);
         self.append(Heading {
             stamp,
             epoch: Some(epoch),
@@ -99,11 +94,7 @@ impl Op<'_> {
         } else {
             volume.fence(Barrier::Commit)?;
         }
-        let mark = finished_mark_address(volume.layout.homes[0], stamp.lane());
-        volume.media.store_word(mark, stamp.to_word(volume.key));
-        if stamp.sequence().is_multiple_of(MARK_INTERVAL) {
-            volume.media.flush(mark, 8, Barrier::FinishedMark);
-        }
+        self.lane()?.mark_finished(volume);
         Ok(Durable)
     }
 
@@ -162,7 +153,6 @@ impl Op<'_> {
         if std::mem::take(&mut self.moves_tree) {
             engine.tree_version.fetch_add(1, Release);
         }
-        lane.operations += 1;
         draft.truncate(0);
         self.scratch.taken.clear();
         self.stored = false;

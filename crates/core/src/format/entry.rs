@@ -36,7 +36,7 @@ impl Header {
 }
 
 /// Covers all of an entry's `lines` but the check itself. `place` is that of the first copy.
-#[inline]
+#[inline(always)]
 pub fn entry_check(key: Key, segment_identity: u64, place: Address, lines: &[u8]) -> u64 {
     key.check(segment_identity, place, &lines[8..])
 }

@@ -25,7 +25,7 @@ pub struct Key(pub u64);
 
 impl Key {
     /// XXH3-64 of `bytes`, bound to the pool, to an `identity` and to a `place`.
-    #[inline]
+    #[inline(always)]
     pub fn check(self, identity: u64, place: Address, bytes: &[u8]) -> u64 {
         let seed = mix(self.0 ^ identity).wrapping_add(place.0);
         xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed)

@@ -54,7 +54,7 @@ impl Inode {
                     match file.pages.set(index, new, records.len() - done - 1) {
                         // The same page in a new state is still the same reference.
                         Some(old) if old.page == new.page => {
-                            _ = file.pages.set(index, new.born_in(old.birth()), 0)
+                            file.pages.backdate(index, old.birth())
                         }
                         Some(old) => died(old, death),
                         None => {}

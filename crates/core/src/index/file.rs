@@ -63,6 +63,12 @@ impl File {
         self.patches_on(index).next().is_some()
     }
 
+    /// Whether it has nearly as many patches as it may.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.patches.len() + 8 > MAX_PATCHES
+    }
+
     /// The pages in `range` that have patches, in order.
     pub fn patched(&self, range: Range<u64>) -> SmallVec<[u64; 8]> {
         let mut indexes: SmallVec<_> =

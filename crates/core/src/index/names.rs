@@ -5,7 +5,7 @@
 //! and in the low bits a number that tells colliding names apart.
 
 use crate::error::{Errno, Result, require};
-use crate::format::{AddName, KIND_SHIFT};
+use crate::format::{AddName, KIND_SHIFT, LINE_SIZE};
 use crate::{Kind, Node};
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
@@ -153,6 +153,12 @@ impl Names {
         Some(leaf.cells[leaf.find(hash, text).ok()?].as_ref()?.child)
     }
 
+    /// Starts fetching what looking `text` up will need.
+    #[inline]
+    pub fn prefetch(&self, text: &[u8]) {
+        self.leaf(self.hash(text)).prefetch(self.hash(text));
+    }
+
     /// Fails if `text` is there, or cannot be added: only so many names can share one hash.
     #[inline]
     pub fn require_vacant(&self, text: &[u8]) -> Result<()> {
@@ -296,11 +302,19 @@ impl Leaf {
         ((((key & !COLLISIONS) << self.shared_bits >> 32) * u64::from(self.homes)) >> 32) as usize
     }
 
+    /// A name lies a cell or two past its home, and inserting one moves a few more.
+    #[inline]
+    fn prefetch(&self, hash: u64) {
+        let home = self.cells.as_ptr().wrapping_add(self.home(hash)).cast::<u8>();
+        (0..4).for_each(|line| crate::media::prefetch(home.wrapping_add(line * LINE_SIZE)));
+    }
+
     /// Where `text` is; or else where it would go and under which key, if one is left.
     #[inline]
     fn find(&self, hash: u64, text: &[u8]) -> Result<usize, Option<(usize, NonZeroU64)>> {
         let (mut position, mut key) = (self.home(hash), hash);
         let mut vacancy = None;
+        self.prefetch(hash);
         while let Some(Some(name)) = self.cells.get(position) {
             if name.cookie() > hash | COLLISIONS {
                 break;

@@ -153,10 +153,16 @@ impl PageMap {
     }
 
     /// Returns what it replaces. `more` says how many of the following pages will be set next.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, index: u64, new: PageRef, more: usize) -> Option<PageRef> {
         match self {
             PageMap::Tree(tree) => tree.set(index, new, more),
+            _ => self.set_without_tree(index, new, more),
+        }
+    }
+
+    fn set_without_tree(&mut self, index: u64, new: PageRef, more: usize) -> Option<PageRef> {
+        match self {
             _ if index == 0 && more == 0 => std::mem::replace(self, PageMap::First(new)).get(0),
             _ => {
                 let root = Branch::Leaf(self.get(0).into_iter().collect());
@@ -168,6 +174,13 @@ impl PageMap {
                 }));
                 self.set(index, new, more)
             }
+        }
+    }
+
+    #[cold]
+    pub fn backdate(&mut self, index: u64, birth: Epoch) {
+        if let Some(page) = self.get(index) {
+            self.set(index, page.born_in(birth), 0);
         }
     }
 
@@ -215,7 +228,7 @@ impl PageMap {
 }
 
 impl Tree {
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, mut index: u64, new: PageRef, more: usize) -> Option<PageRef> {
         while index >> self.shift >= FANOUT as u64 {
             let old_root = std::mem::replace(&mut self.root, Branch::empty(0));
@@ -249,6 +262,7 @@ impl Tree {
 }
 
 /// Grows by quarters, since doubling would waste more memory than the index is allowed.
+#[inline(never)]
 fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, more: usize, filler: T) {
     if len > node.capacity() {
         let capacity = (len + more).max(len + len / 4 + 1).min(FANOUT);

@@ -2,8 +2,7 @@
 
 use super::Entry;
 use super::Place;
-use crate::format::{Epoch, Header, LINE_SIZE};
-use zerocopy::IntoBytes;
+use crate::format::{Epoch, LINE_SIZE};
 
 /// One entry of a [`Draft`].
 #[derive(Clone, Copy)]
@@ -19,6 +18,7 @@ pub struct Drafted {
 #[derive(Default)]
 pub struct Draft {
     bytes: Vec<u8>,
+    used: usize,
     pub entries: Vec<Drafted>,
 }
 
@@ -26,25 +26,14 @@ impl Draft {
     /// Appending fills in the rest of the header.
     #[inline(always)]
     pub fn push(&mut self, target: u32, epoch: Epoch, entry: Entry<'_>) {
-        let (kind, pieces) = entry.encode();
-        let len = (pieces[0].len() + pieces[1].len() + pieces[2].len()) as u16;
-        let header = Header {
-            check: 0.into(),
-            stamp: 0.into(),
-            epoch: epoch.0.into(),
-            kind,
-            flags: 0,
-            len: len.into(),
-        };
-        let (start, lines) = (self.bytes.len(), header.lines());
-        self.bytes.reserve(lines * LINE_SIZE + LINE_SIZE);
-        self.bytes.extend_from_slice(header.as_bytes());
-        for piece in pieces {
-            self.bytes.extend_from_slice(piece);
+        let (start, lines) = (self.used, entry.lines());
+        self.used += lines * LINE_SIZE;
+        if self.used > self.bytes.len() {
+            self.bytes.resize(self.used.max(2 * self.bytes.len()), 0);
         }
-        // A fixed length compiles to a store or two, where the exact padding would be a call.
-        self.bytes.extend_from_slice(&[0; LINE_SIZE]);
-        self.bytes.truncate(start + lines * LINE_SIZE);
+        // Only the last line can hold padding, and a fixed length compiles to a store or two.
+        self.bytes[self.used - LINE_SIZE..self.used].copy_from_slice(&[0; LINE_SIZE]);
+        entry.encode_into(&mut self.bytes[start..], epoch);
         self.entries.push(Drafted { target, start, lines: lines as u8, place: Place::default() });
     }
 
@@ -62,7 +51,7 @@ impl Draft {
     #[inline]
     pub fn truncate(&mut self, entries: usize) {
         if let Some(first_dropped) = self.entries.get(entries) {
-            self.bytes.truncate(first_dropped.start);
+            self.used = first_dropped.start;
             self.entries.truncate(entries);
         }
     }

@@ -73,9 +73,34 @@ impl<'a> Entry<'a> {
         }
     }
 
+    #[inline(always)]
+    pub fn lines(self) -> usize {
+        let [fixed, first, second] = self.pieces().1;
+        (size_of::<Header>() + fixed.len() + first.len() + second.len()).div_ceil(LINE_SIZE)
+    }
+
+    /// Writes it over the start of `lines`, whose padding is zero, and returns how many it takes.
+    #[inline(always)]
+    pub fn encode_into(self, lines: &mut [u8], epoch: Epoch) -> usize {
+        let (kind, [fixed, first, second]) = self.pieces();
+        let len = ((fixed.len() + first.len() + second.len()) as u16).into();
+        let header =
+            Header { check: 0.into(), stamp: 0.into(), epoch: epoch.0.into(), kind, flags: 0, len };
+        let mut end = 0;
+        let mut put = |piece: &[u8]| {
+            lines[end..][..piece.len()].copy_from_slice(piece);
+            end += piece.len();
+        };
+        put(header.as_bytes());
+        put(fixed);
+        put(first);
+        put(second);
+        header.lines()
+    }
+
     /// Its kind, and the pieces of its body.
     #[inline(always)]
-    pub fn encode(self) -> (u8, [&'a [u8]; 3]) {
+    fn pieces(self) -> (u8, [&'a [u8]; 3]) {
         let (kind, fixed, tail): (u8, &[u8], &[u8]) = match self {
             Entry::Born(born) => (kind::BORN, born.as_bytes(), &[]),
             Entry::Attributes(attributes) => (kind::ATTRIBUTES, attributes.as_bytes(), &[]),

@@ -198,7 +198,7 @@ impl Log {
                 heading.flags &= !flag::FIRST;
             }
         }
-        self.write(volume, ino, entry, heading)
+        self.append_here(volume, ino, entry, heading)
     }
 
     fn link(&mut self, volume: &Volume, ino: u64, next: Segment, mut heading: Heading) {
@@ -211,13 +211,20 @@ impl Log {
         if heading.stamp != Stamp::NONE {
             heading.flags &= !flag::LAST;
         }
-        self.write(volume, ino, &mut line, heading);
+        self.append_here(volume, ino, &mut line, heading);
         self.segments.push(next);
         self.end = 0;
     }
 
-    #[inline]
-    fn write(&mut self, volume: &Volume, ino: u64, entry: &mut [u8], heading: Heading) -> Place {
+    /// Appends an entry that the last segment has room for.
+    #[inline(always)]
+    pub fn append_here(
+        &mut self,
+        volume: &Volume,
+        ino: u64,
+        entry: &mut [u8],
+        heading: Heading,
+    ) -> Place {
         let place = self.tail();
         let (addresses, identity) = self.locate(ino, place);
         let (header, _) = Header::mut_from_prefix(entry).expect("a line holds a header");

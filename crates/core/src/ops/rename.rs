@@ -40,6 +40,7 @@ impl Op<'_> {
         self.lock_directory(from_dir.min(to_dir))?;
         let (source, target) = (self.lock_directory(from_dir)?, self.lock_directory(to_dir)?);
         require([from, to].iter().all(|name| !matches!(*name, b"." | b"..")), Errno::EBUSY)?;
+        self.inode(target).names()?.prefetch(to);
         let child = self.child(source, from)?.ok_or(Errno::ENOENT)?;
         let other = self.child(target, to)?;
         match (how, other) {

@@ -9,16 +9,14 @@ use super::read::Aligned;
 use crate::commit::{Held, Op};
 use crate::error::Result;
 use crate::format::*;
-use crate::index::{MAX_PATCHES, State};
-use crate::log::{Entry, inline_lines};
+use crate::index::State;
+use crate::log::Entry;
 use crate::media::PageBytes;
 use crate::space::LARGE_WRITE_PAGES;
 use smallvec::SmallVec;
 use std::ops::Range;
 
 const PAGE: u64 = PAGE_SIZE as u64;
-/// A page is folded rather than overwritten inline more often than this.
-const PATCHES_PER_PAGE: usize = 6;
 
 /// Bytes for part of one page.
 #[derive(Clone, Copy)]
@@ -29,7 +27,7 @@ pub struct Piece<'a> {
 
 impl Piece<'_> {
     #[inline]
-    fn end(&self) -> usize {
+    pub fn end(&self) -> usize {
         self.start + self.bytes.len()
     }
 }
@@ -133,39 +131,12 @@ impl<'a, 'e> Writer<'a, 'e> {
         }
     }
 
-    /// Takes up to `wanted` free pages for `index`. A large file's pages lie as far into their
-    /// chunks as they do into the file, so that it can be mapped with huge pages.
+    /// Takes up to `wanted` free pages for `index`.
     #[inline]
     pub fn take(&mut self, index: u64, wanted: usize) -> Result<Run> {
-        let (engine, inode, claim) = (self.op.engine, self.op.inode(self.held), self.op.claim);
-        let chunk = engine.volume.layout.chunk_pages;
-        let within = index as u32 & (chunk - 1);
-        let wanted = wanted.min((chunk - within) as usize) as u32;
-        let pages = &inode.file()?.pages;
-        let grows = index * PAGE >= inode.size()
-            || wanted as usize >= LARGE_WRITE_PAGES && pages.get(index).is_none();
-        if wanted == chunk || grows && index + u64::from(wanted) >= u64::from(chunk / 2) {
-            let previous = match self.records.last() {
-                Some(last) if self.end_index() == index => {
-                    Some(Address(last.address_and_state.get()).page())
-                }
-                _ => index
-                    .checked_sub(1)
-                    .and_then(|previous| pages.get(previous))
-                    .map(|previous| previous.page),
-            };
-            let goal = previous
-                .map(|previous| previous + 1)
-                .filter(|goal| within > 0 && goal.0 & (chunk - 1) == within);
-            if (within == 0 || goal.is_some())
-                && let Some(run) =
-                    self.op.lane()?.batch.take_stream(&engine.space, goal, wanted, claim)
-            {
-                self.op.scratch.taken.push(run);
-                return Ok(run);
-            }
-        }
-        self.op.take_pages(wanted)
+        let last = self.records.last().filter(|_| self.end_index() == index);
+        let staged = last.map(|last| Address(last.address_and_state.get()).page());
+        self.op.take_file_pages(self.held, index, wanted, staged)
     }
 
     /// Writes `pieces`, in order, over one page.
@@ -188,25 +159,11 @@ impl<'a, 'e> Writer<'a, 'e> {
     #[inline]
     fn suits_the_log(&self, index: u64, pieces: &[Piece<'_>]) -> Result<bool> {
         let inode = self.op.inode(self.held);
-        let (file, log) = (inode.file()?, &inode.log);
-        let lines: usize = pieces.iter().map(|piece| inline_lines(piece.bytes.len())).sum();
-        // A transaction cannot read back what is in no log yet.
-        let is_possible = self.op.transaction.is_none()
-            && lines <= inline_lines(MAX_ENTRY_BYTES)
-            && pieces.iter().all(|piece| piece.bytes.len() <= MAX_ENTRY_BYTES)
-            && file.patches.len() + self.patches + pieces.len() <= MAX_PATCHES
-            && !(file.pages.has_unwritten()
-                && file.pages.get(index).is_some_and(|page| page.state() == State::Unwritten));
-        // Spilling out of the slot costs two pages, and the data only one.
-        let is_cheaper = !log.segments().is_empty()
-            || lines + usize::from(!inode.is_born()) <= log.room().into();
-        let is_due_to_fold = || match pieces {
-            [only] if index * PAGE + only.start as u64 >= inode.size() => {
-                only.end() == PAGE_SIZE && file.is_patched(index)
-            }
-            _ => !self.op.is_pressed && file.patches_on(index).count() >= PATCHES_PER_PAGE,
-        };
-        Ok(is_possible && is_cheaper && !is_due_to_fold())
+        let file = inode.file()?;
+        // A transaction cannot read back what is in no log yet, and a full pool has no page to spare.
+        Ok(self.op.transaction.is_none()
+            && inode.takes_inline(file, index, pieces, self.patches)
+            && (self.op.is_pressed || !inode.is_due_to_fold(file, index, pieces)))
     }
 
     /// Writes a whole page that has `pieces` over the old contents.
@@ -239,7 +196,7 @@ impl<'a, 'e> Writer<'a, 'e> {
     #[inline]
     pub fn make_room_for_patches(&mut self, is_spared: impl Fn(u64) -> bool) -> Result<()> {
         let file = self.op.inode(self.held).file()?;
-        if file.patches.len() + 8 > MAX_PATCHES
+        if file.is_crowded()
             && !self.op.is_pressed
             && let Some(oldest) =
                 file.patches.iter().map(|patch| patch.index()).find(|&index| !is_spared(index))

@@ -16,7 +16,7 @@ use crate::error::{Errno, Result, require};
 use crate::files::{Access, Files};
 use crate::index::Inode;
 use crate::space::SlotSet;
-use crate::{Change, Node, Stat};
+use crate::{Change, Node, Stat, WriteFlags};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -57,6 +57,17 @@ impl Access for Pool {
     #[inline]
     fn change<R>(&self, work: impl FnMut(&mut Op<'_>) -> Result<R>) -> Result<R> {
         self.engine().run(work)
+    }
+
+    #[inline]
+    fn write_small(
+        &self,
+        node: Node,
+        offset: u64,
+        data: &[u8],
+        flags: WriteFlags,
+    ) -> Option<Result<u64>> {
+        self.engine().write_small(node, offset, data, flags)
     }
 
     fn accessed(&self, node: Node) {

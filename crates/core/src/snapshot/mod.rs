@@ -79,6 +79,7 @@ impl Engine {
         self.maintain(|op| {
             let catalog = op.lock_any(CATALOG)?;
             let mut lanes: Vec<_> = op.engine.lanes.each().collect();
+            require(self.may_write(), Errno::EROFS)?;
             op.lane = lanes.pop();
             let mut timeline = Timeline::clone(&self.snapshots.timeline());
             change(op, catalog, &mut timeline)?;

@@ -9,6 +9,9 @@ use std::collections::VecDeque;
 /// Pages move between a lane and the map this many at a time.
 const BATCH: u32 = 64;
 const MIRROR_BATCH: u32 = 16;
+/// While space is ample, a lane reuses what it has freed this often before it moves on to other
+/// pages: seldom enough to spread wear.
+const REUSES: u8 = 16;
 
 #[derive(Default)]
 pub struct Batch {
@@ -18,6 +21,7 @@ pub struct Batch {
     /// What follows the last page of a growing file.
     ahead: Run,
     freed: Vec<Page>,
+    reuses_left: u8,
     /// The members that were near when these pages were taken.
     near: u32,
 }
@@ -48,9 +52,15 @@ impl Batch {
     }
 
     fn refill(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<()> {
+        if count == 1 && self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 {
+            self.reuses_left -= 1;
+            self.pages.extend(self.freed.drain(..).map(Run::single));
+            return Ok(());
+        }
         let mut map = space.lock();
         self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
         let mut wanted = space.grant(&map, count.min(8 * BATCH), BATCH, claim)?;
+        self.reuses_left = if wanted > count { REUSES } else { 0 };
         while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
             wanted -= run.count;
             self.pages.push_back(run);
@@ -117,7 +127,7 @@ impl Batch {
     pub fn release(&mut self, space: &Allocator, page: Page) {
         if space.shares.release(page) {
             self.freed.push(page);
-            if self.freed.len() >= BATCH as usize {
+            if self.freed.len() >= 2 * BATCH as usize {
                 let mut map = space.lock();
                 self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
             }
@@ -126,6 +136,7 @@ impl Batch {
 
     /// Returns everything to the map.
     pub fn drain(&mut self, space: &Allocator) {
+        self.reuses_left = 0;
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
         self.pages

@@ -126,11 +126,13 @@ impl Volume {
     }
 
     /// Copies bytes from within one chunk. What is missing or listed as bad reads as zeros.
+    #[inline]
     pub fn read(&self, from: Address, buffer: &mut [u8]) {
         self.media.read(from, buffer);
     }
 
     /// Stores whole lines within one chunk. They are durable after [`Volume::fence`].
+    #[inline]
     pub fn write(&self, to: Address, lines: &[u8]) {
         self.media.stream(to, lines);
     }
@@ -141,6 +143,7 @@ impl Volume {
     }
 
     /// Makes this thread's writes durable.
+    #[inline]
     pub fn fence(&self, why: Barrier) -> Result<()> {
         self.media.fence(why)
     }

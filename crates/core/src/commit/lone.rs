@@ -1,0 +1,69 @@
+//! The commit of one entry to one log that has room for it.
+//!
+//! It is the protocol's one-log case without an [`Op`](super::Op): no set of locks, no draft and
+//! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
+
+use super::LaneGuard;
+use crate::Node;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::{LINE_SIZE, flag};
+use crate::index::{Inode, Origin};
+use crate::log::{Entry, Heading};
+use crate::media::Barrier;
+use parking_lot::RwLockWriteGuard;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Lone<'e> {
+    engine: &'e Engine,
+    ino: u64,
+    lane: LaneGuard<'e>,
+    guard: RwLockWriteGuard<'e, Option<Inode>>,
+}
+
+#[repr(align(64))]
+struct Lines<const LEN: usize>([u8; LEN]);
+
+impl Engine {
+    /// Locks an inode and a lane, if the inode is loaded and free and nothing unusual is going on.
+    #[inline]
+    pub fn lone(&self, node: Node, suits: impl FnOnce(&Inode) -> bool) -> Option<Lone<'_>> {
+        let cell = self.table.get(node.ino).filter(|_| self.accepts_changes())?;
+        let guard = cell.inode.try_write()?;
+        guard.as_ref().filter(|inode| inode.is(node) && inode.links() > 0 && suits(inode))?;
+        let lane = self.lanes.take();
+        let is_plain = self.accepts_changes()
+            && self.volume.media.losses() == 0
+            && self.table.is_current(node.ino, cell);
+        is_plain.then_some(Lone { engine: self, ino: node.ino, lane, guard })
+    }
+}
+
+impl Lone<'_> {
+    #[inline]
+    pub fn parts(&mut self) -> (&mut Inode, &mut super::Lane) {
+        (self.guard.as_mut().expect("it was loaded when it was locked"), &mut self.lane)
+    }
+
+    /// `entry` takes at most `LEN` bytes, and no more than the log has room for.
+    #[inline(always)]
+    pub fn commit<const LEN: usize>(mut self, entry: Entry<'_>) -> Result<()> {
+        let (engine, ino) = (self.engine, self.ino);
+        let ((inode, lane), volume) = (self.parts(), &engine.volume);
+        let (stamp, epoch, mut lines) = (lane.next_stamp(), lane.timeline.epoch, Lines([0; LEN]));
+        let len = entry.encode_into(&mut lines.0, epoch) * LINE_SIZE;
+        let heading = Heading { stamp, epoch: None, flags: flag::FIRST | flag::LAST };
+        let place = inode.log.append_here(volume, ino, &mut lines.0[..len], heading);
+        volume.fence(Barrier::Commit)?;
+        lane.mark_finished(volume);
+
+        if engine.watched.load(Relaxed) {
+            super::announce::entry(&mut lane.changes, ino, inode, entry);
+        }
+        let origin = Origin { key: volume.key, epoch, place };
+        inode.apply(entry, origin, |old, death| {
+            lane.end_reference(engine, old.page, old.birth()..death)
+        });
+        Ok(())
+    }
+}
