@@ -158,6 +158,13 @@ impl Log {
         Place { segment: self.segments.len() as u32, line: self.end }
     }
 
+    /// Names the log's end. It never repeats, as no two segments have the same identity.
+    #[inline]
+    pub fn revision(&self) -> u128 {
+        let identity = self.segments.last().map_or(self.slot_identity, |last| last.identity);
+        u128::from(identity) << 8 | u128::from(self.end)
+    }
+
     /// Both copies of a place, and the identity of its segment.
     #[inline]
     fn locate(&self, ino: u64, place: Place) -> ([Address; 2], u64) {

@@ -209,6 +209,16 @@ impl Pool {
         })
     }
 
+    /// A value that stays the same only while the file does, for callers that cache its bytes.
+    /// `None` while it can change unlogged, through the write buffer or a map.
+    #[inline]
+    pub fn revision(&self, node: Node) -> Result<Option<u128>> {
+        self.inspect(node, |inode| {
+            let is_logged = inode.dirty().is_none() && inode.require_unleased(0..END_INDEX).is_ok();
+            Ok(is_logged.then(|| inode.log.revision()))
+        })
+    }
+
     /// `SEEK_DATA`. Pages that are allocated but unwritten count as holes.
     pub fn seek_data(&self, node: Node, offset: u64) -> Result<u64> {
         self.inspect(node, |inode| {

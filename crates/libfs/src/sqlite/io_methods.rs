@@ -24,7 +24,7 @@ pub(super) struct Slot {
     peer: *mut Slot,
     /// SQLite keeps it until the file is closed.
     name: *const c_char,
-    open: OpenFile,
+    open: Box<OpenFile>,
 }
 
 const _: () = assert!(align_of::<Slot>() <= 8, "SQLite aligns a file to 8 bytes");
@@ -60,7 +60,7 @@ pub(super) unsafe fn install(
     open: OpenFile,
 ) {
     const JOURNAL: c_int = ffi::SQLITE_OPEN_MAIN_JOURNAL | ffi::SQLITE_OPEN_READWRITE;
-    let slot = file.cast::<Slot>();
+    let (slot, open) = (file.cast::<Slot>(), Box::new(open));
     // SAFETY: `szOsFile` left room for a slot. A main journal's name is one that
     // `sqlite3_database_file_object` accepts, and the methods prove that its result is a slot.
     unsafe {

@@ -22,6 +22,7 @@
 
 mod backend;
 mod batch;
+mod first_page;
 mod io_methods;
 mod lock;
 mod open_file;

@@ -12,6 +12,7 @@ use rusqlite::ffi;
 
 use super::backend::{Backend, Outcome, result_code};
 use super::batch::Batch;
+use super::first_page::FirstPage;
 use super::lock::{DatabaseLock, Held};
 use super::wal_index::{WalIndex, WalUser};
 use crate::File;
@@ -44,6 +45,7 @@ pub(super) struct OpenFile {
     /// SQLite's open flags.
     flags: c_int,
     batch: Batch,
+    first_page: FirstPage,
     shared: Arc<Shared>,
     held: Held,
     wal_user: WalUser,
@@ -58,6 +60,7 @@ impl OpenFile {
             file,
             flags,
             batch: Batch::default(),
+            first_page: FirstPage::default(),
             shared,
             held: Held::default(),
             wal_user: WalUser::default(),
@@ -65,6 +68,9 @@ impl OpenFile {
     }
 
     pub fn read(&self, buf: &mut [u8], offset: u64) -> Outcome {
+        if self.first_page.read(&self.file, buf, offset) {
+            return Ok(());
+        }
         let count = self.file.read_at(buf, offset).map_err(|_| ffi::SQLITE_IOERR_READ)?;
         if count < buf.len() {
             buf[count..].fill(0);
@@ -75,7 +81,11 @@ impl OpenFile {
 
     pub fn write(&mut self, data: &[u8], offset: u64) -> Outcome {
         if self.batch.is_open() {
-            self.batch.add(offset, data);
+            let part = match offset {
+                0 => self.first_page.replace(&self.file, data),
+                _ => 0..data.len(),
+            };
+            self.batch.add(offset + part.start as u64, &data[part]);
             return Ok(());
         }
         if self.flags & ffi::SQLITE_OPEN_MAIN_JOURNAL != 0 {
@@ -112,6 +122,7 @@ impl OpenFile {
     }
 
     pub fn begin_batch(&mut self) {
+        self.first_page.begin_batch();
         self.batch.begin();
     }
 
@@ -119,6 +130,7 @@ impl OpenFile {
         self.batch
             .commit(&self.file)
             .map_err(|error| result_code(error, ffi::SQLITE_IOERR_COMMIT_ATOMIC))?;
+        self.first_page.committed(&self.file);
         self.backend.batch_commits.fetch_add(1, Relaxed);
         Ok(())
     }

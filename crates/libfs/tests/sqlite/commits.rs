@@ -4,6 +4,7 @@ use std::io::Write;
 
 use pmfs::sqlite::Vfs;
 use pmfs::sqlite::rusqlite::{Connection, ErrorCode};
+use pmfs::{Emulation, Pmfs};
 
 use crate::{bulk_insert, code, pool, query};
 
@@ -55,6 +56,23 @@ fn a_batched_commit_writes_no_journal_whatever_was_set_on_the_empty_database() {
             10
         );
     }
+}
+
+#[test]
+fn changing_one_row_writes_little_more_than_its_page() {
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let path = dir.path().join("pool");
+    Pmfs::create(&path, 32 << 20).unwrap();
+    let fs = Pmfs::options().emulate(Emulation::default()).open(&path).unwrap();
+    let vfs = Vfs::register(&fs).unwrap();
+    let db = vfs.open("/a.db").unwrap();
+    db.execute_batch("CREATE TABLE t AS SELECT 10 AS n").unwrap();
+    let written = || fs.info().counters.emulated_bytes_written.unwrap();
+    let before = written();
+    (0..70).for_each(|_| db.execute_batch("UPDATE t SET n = n + 1").unwrap());
+    let per_commit = (written() - before) / 70;
+    assert_eq!(per_commit < 4096 * 3 / 2, vfs.is_batching(), "{per_commit} bytes");
+    assert_eq!(query::<i64>(&vfs.open("/a.db").unwrap(), "SELECT n FROM t"), 80);
 }
 
 #[test]
