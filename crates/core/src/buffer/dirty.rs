@@ -76,8 +76,10 @@ impl Dirty {
     pub fn amend(&self, file: &File, stat: &mut Stat) {
         let is_new = |index: &&u64| file.pages.get(**index).is_none() && !file.is_patched(**index);
         stat.blocks += self.pages.keys().filter(is_new).count() as u64 * (PAGE_SIZE as u64 / 512);
-        (stat.size, stat.modified, stat.changed) =
-            (self.size, Time::from_nanos(self.time), Time::from_nanos(self.time));
+        (stat.size, stat.modified) = (self.size, Time::from_nanos(self.time));
+        // Losing its last name is the one change that leaves a file's writes in the buffer.
+        stat.changed =
+            if stat.links == 0 { stat.changed.max(stat.modified) } else { stat.modified };
     }
 }
 

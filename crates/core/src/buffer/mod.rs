@@ -15,7 +15,7 @@ use crate::format::PAGE_SIZE;
 use crate::index::Inode;
 use crate::media::PageBytes;
 use crate::space::Claim;
-use crate::{Node, Pool};
+use crate::{Node, Pool, Time};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
@@ -164,9 +164,14 @@ impl Op<'_> {
             );
         }
         self.claim = Claim::Promised;
+        let changed = self.inode(held).attributes.changed;
         let outcome =
             self.stage_batch(held, &writes, None, dirty.time).and_then(|()| self.commit());
         let inode = self.guard(held).inode_mut();
+        // It lost its last name after these writes. No log need say so, since none outlives it.
+        if inode.links() == 0 && Time::from(changed) > Time::from_nanos(dirty.time) {
+            inode.attributes.changed = changed;
+        }
         inode.extras_mut().buffered.dirty = Some(dirty);
         outcome?;
         engine.discard_buffered(inode);

@@ -239,7 +239,7 @@ impl Pool {
         self.engine().clean(node, Motive::Always)
     }
 
-    /// Does now all that the background would ever do to free space.
+    /// Does now all that the background would ever do: frees space, and flushes the marks.
     pub fn settle(&self) -> Result<()> {
         let engine = self.engine();
         require(engine.may_write(), Errno::EROFS)?;
@@ -247,6 +247,7 @@ impl Pool {
         let groups = engine.slots.lock().taken();
         engine.clean_listed(groups.into_iter().flatten().map(|slot| slot.ino), |_| true);
         engine.drain_lanes();
+        engine.flush_marks(&mut vec![[0; 8]; engine.lanes.len()]);
         Ok(())
     }
 }

@@ -10,6 +10,7 @@
 //! DRAM changes, and old pages are freed, only after the last fence.
 
 use super::{Op, announce};
+use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::*;
 use crate::index::Origin;
@@ -156,5 +157,22 @@ impl Op<'_> {
         draft.truncate(0);
         self.scratch.taken.clear();
         self.stored = false;
+    }
+}
+
+impl Engine {
+    /// Flushes the finished marks that differ from `known`, and tells whether any did.
+    pub fn flush_marks(&self, known: &mut [[u8; 8]]) -> bool {
+        let (media, mut any) = (&self.volume.media, false);
+        for (lane, known) in (0..).zip(known) {
+            let (address, before) =
+                (finished_mark_address(self.volume.layout.homes[0], lane), *known);
+            media.read(address, known);
+            if *known != before {
+                media.flush(address, known.len(), Barrier::FinishedMark);
+                any = true;
+            }
+        }
+        any && media.fence(Barrier::FinishedMark).is_ok()
     }
 }

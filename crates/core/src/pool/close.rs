@@ -109,10 +109,11 @@ impl Engine {
         let mut superblock = self.superblock.lock();
         let checkpoint = (!self.needs_recovery.load(Relaxed))
             .then(|| self.write_checkpoint(&graveyard, superblock.opens.get()));
-        self.volume.fence(Barrier::Checkpoint)?;
         if let Some(checkpoint) = checkpoint.flatten() {
-            *superblock =
-                self.volume.publish(crate::format::Superblock { checkpoint, ..*superblock })?;
+            let clean = crate::format::Superblock { checkpoint, ..*superblock };
+            *superblock = self.volume.publish_after(Barrier::Checkpoint, clean)?;
+        } else {
+            self.volume.fence(Barrier::Checkpoint)?;
         }
         self.volume.media.msync()
     }

@@ -287,8 +287,7 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
             &mut Vec::new(),
         );
     }
-    volume.fence(Barrier::Format)?;
-    volume.publish(volume.superblock).map(drop)
+    volume.publish_after(Barrier::Format, volume.superblock).map(drop)
 }
 
 /// A new member gets the old version first, so that it counts only once an old member lists it.
@@ -299,7 +298,11 @@ fn write_growth(volume: &Volume, additions: &[Addition], old_members: usize) -> 
     }
     volume.fence(Barrier::Invalidate)?;
     if old_members < volume.device_of.len() {
-        volume.write_superblocks(&volume.superblock, old_members..volume.device_of.len())?;
+        volume.write_superblocks(
+            &volume.superblock,
+            old_members..volume.device_of.len(),
+            Barrier::Adopt,
+        )?;
     }
     volume.publish(volume.superblock).map(drop)
 }

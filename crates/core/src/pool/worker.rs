@@ -1,8 +1,6 @@
 //! The pool's background threads.
 
 use crate::engine::Engine;
-use crate::format::finished_mark_address;
-use crate::media::Barrier;
 use std::io;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
@@ -56,7 +54,7 @@ fn work(engine: &Engine) {
     } else {
         TICK * IDLE_SLOWDOWN
     }) {
-        if flush_marks(engine, &mut marks) {
+        if engine.flush_marks(&mut marks) {
             last_change = Instant::now();
         }
         if let Some(ino) = due {
@@ -69,19 +67,4 @@ fn work(engine: &Engine) {
         }
         engine.tend_buffer(surveys);
     }
-}
-
-/// Flushes the finished marks that differ from `known`, and tells whether any did.
-fn flush_marks(engine: &Engine, known: &mut [[u8; 8]]) -> bool {
-    let (media, mut any) = (&engine.volume.media, false);
-    for (lane, known) in (0..).zip(known) {
-        let (address, before) =
-            (finished_mark_address(engine.volume.layout.homes[0], lane), *known);
-        media.read(address, known);
-        if *known != before {
-            media.flush(address, known.len(), Barrier::FinishedMark);
-            any = true;
-        }
-    }
-    any && media.fence(Barrier::FinishedMark).is_ok()
 }

@@ -115,7 +115,7 @@ impl Scrub<'_> {
             .filter(|&member| volume.superblock_copies(member).contains(&None))
         {
             if engine.may_write() {
-                volume.write_superblocks(&superblock, member..member + 1)?;
+                volume.write_superblocks(&superblock, member..member + 1, Barrier::Adopt)?;
                 engine.events.metadata_repairs.fetch_add(1, Relaxed);
             }
         }

@@ -169,14 +169,23 @@ impl Volume {
     ///
     /// Only once every member has it does a second round declare older versions stale, so that a
     /// cut between two members leaves both usable.
-    pub fn publish(&self, mut superblock: Superblock) -> Result<Superblock> {
+    pub fn publish(&self, superblock: Superblock) -> Result<Superblock> {
+        self.publish_after(Barrier::Adopt, superblock)
+    }
+
+    /// The same, once a fence for `why` has made this thread's writes durable.
+    pub(crate) fn publish_after(
+        &self,
+        why: Barrier,
+        mut superblock: Superblock,
+    ) -> Result<Superblock> {
         let everyone = 0..self.device_of.len();
         superblock.version = superblock.version.get().wrapping_add(1).into();
-        self.write_superblocks(&superblock, everyone.clone())?;
+        self.write_superblocks(&superblock, everyone.clone(), why)?;
         if everyone.len() > 1 {
             superblock.oldest_usable_version = superblock.version;
             superblock.version = superblock.version.get().wrapping_add(1).into();
-            self.write_superblocks(&superblock, everyone)?;
+            self.write_superblocks(&superblock, everyone, Barrier::Adopt)?;
         }
         Ok(superblock)
     }
@@ -186,6 +195,7 @@ impl Volume {
         &self,
         superblock: &Superblock,
         members: std::ops::Range<usize>,
+        after: Barrier,
     ) -> Result<()> {
         let mut targets = Vec::new();
         for member in members {
@@ -199,7 +209,7 @@ impl Volume {
             self.media.flush_device(device, offsets[1], PAGE_SIZE, Barrier::Adopt);
             targets.push((member, device, offsets));
         }
-        self.fence(Barrier::Adopt)?;
+        self.fence(after)?;
         for (turn, why) in
             [Barrier::SuperblockFirst, Barrier::SuperblockSecond].into_iter().enumerate()
         {
