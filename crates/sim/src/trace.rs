@@ -106,6 +106,8 @@ impl Recording {
     }
 }
 
+thread_local!(static THREAD: ThreadId = thread::current().id());
+
 #[derive(Debug, Default)]
 struct Recorder(Mutex<Vec<Event>>);
 
@@ -117,18 +119,18 @@ impl Recorder {
 
 impl Tap for Recorder {
     fn store(&self, device: usize, offset: u64, bytes: &[u8], cached: bool) {
-        let (thread, offset) = (thread::current().id(), offset as usize);
+        let (thread, offset) = (THREAD.with(|id| *id), offset as usize);
         assert!((offset | bytes.len()).is_multiple_of(WORD), "stores are reported in whole words");
         let store = Store { thread, device, offset, bytes: bytes.to_vec(), cached };
         self.events().push(Event::Store(store));
     }
 
     fn flush(&self, device: usize, offset: u64, len: usize, why: Barrier) {
-        let (thread, offset) = (thread::current().id(), offset as usize);
+        let (thread, offset) = (THREAD.with(|id| *id), offset as usize);
         self.events().push(Event::Flush { thread, device, offset, len, why });
     }
 
     fn fence(&self, why: Barrier) {
-        self.events().push(Event::Fence { thread: thread::current().id(), why });
+        self.events().push(Event::Fence { thread: THREAD.with(|id| *id), why });
     }
 }

@@ -1,1 +1,0 @@
-//! Model, power-cut and damage tests of pmfs.

@@ -1,0 +1,134 @@
+//! Runs operations on a pool and on the model side by side.
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use pmfs_core::{Errno, Growth, Node, OpenOptions, Pool};
+use pmfs_sim::Recording;
+
+use super::driver::Driver;
+use super::op::{Answer, Op, Outcome};
+use super::rig::{Context, Rig, open_options};
+use super::tree::Tree;
+use crate::model::Model;
+
+/// What must be found after a power cut between two operations.
+#[derive(Clone)]
+pub struct State {
+    pub tree: Tree,
+    /// The files whose latest writes a write buffer may still hold.
+    pub unsynced: BTreeSet<Node>,
+    pub members: usize,
+    pub capacity: u64,
+}
+
+pub struct Session<'a> {
+    run: &'a Recording,
+    rig: Rig,
+    opens: i64,
+    driver: Driver,
+    model: Model,
+}
+
+impl<'a> Session<'a> {
+    /// Opens a pool that has just been formatted.
+    pub fn open(run: &'a Recording, rig: Rig) -> Result<Self, String> {
+        let options = OpenOptions { buffer: rig.buffer, ..open_options(run, 0) };
+        let pool = Pool::open(&run.devices()[..rig.members], &options).context("open")?;
+        let mut session =
+            Self { run, rig, opens: 0, driver: Driver::new(pool), model: Model::new() };
+        session.compare().context("the new pool differs from the model")?;
+        Ok(session)
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.driver.pool
+    }
+
+    /// Checks that `op` has the same outcome and the same effect on both.
+    pub fn apply(&mut self, op: &Op) -> Result<(), String> {
+        let found = match op {
+            Op::Reopen | Op::Kill | Op::Rollback(_) | Op::AddDevice | Op::EnlargeDevice => {
+                self.restart(op)?
+            }
+            _ if self.rig.thread_per_op => {
+                let driver = &mut self.driver;
+                let outcome = thread::scope(|scope| scope.spawn(|| driver.apply(op)).join());
+                outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            }
+            _ => self.driver.apply(op),
+        };
+        if !(self.rig.may_fill && found == Err(Errno(libc::ENOSPC))) {
+            let expected = self.model.apply(op);
+            if found != expected {
+                return Err(format!("{op:?} gave {found:?}, and in the model {expected:?}"));
+            }
+        }
+        match op {
+            // Looking would load every inode, and the next operation should find none loaded.
+            Op::Reopen => Ok(()),
+            _ => self.compare().map_err(|how| format!("after {op:?} the model differs: {how}")),
+        }
+    }
+
+    pub fn apply_all(&mut self, ops: &[Op]) -> Result<(), String> {
+        ops.iter().try_for_each(|op| self.apply(op))
+    }
+
+    pub fn sync_all(&mut self) -> Result<(), String> {
+        self.model.sync_all();
+        self.pool().sync_all().context("sync")
+    }
+
+    pub fn compare(&mut self) -> Result<(), String> {
+        let found = self.driver.observe()?;
+        self.model.learn(&found);
+        self.model.tree().compare(&found)
+    }
+
+    pub fn state(&self) -> State {
+        let mut tree = self.model.tree();
+        tree.0.retain(|path, _| !path.starts_with('#'));
+        let capacity = self.pool().space().total_bytes;
+        State { tree, unsynced: self.model.unsynced(), members: self.rig.members, capacity }
+    }
+
+    /// Stops the pool with its handles still open, does `op` to it, and opens it again.
+    fn restart(&mut self, op: &Op) -> Result<Outcome, String> {
+        if let Op::Kill = op {
+            self.driver.pool.abandon();
+            self.run.note_kill();
+        }
+        self.driver.map = None;
+        self.driver.pool.close().context("close")?;
+
+        self.opens += 1;
+        let options = OpenOptions { buffer: self.rig.buffer, ..open_options(self.run, self.opens) };
+        let (members, spares) = self.run.devices().split_at(self.rig.members);
+        let grow = |size, add| Pool::grow(members, &Growth { size, add, force: true }, &options);
+        let mut outcome = Ok(Answer::Done);
+        match op {
+            Op::Rollback(name) if Pool::rollback(members, name.as_bytes(), &options).is_err() => {
+                outcome = Err(Errno(libc::EINVAL));
+            }
+            Op::AddDevice => {
+                grow(None, spares.to_vec()).context("adding a device")?;
+                self.rig.members += spares.len();
+            }
+            Op::EnlargeDevice => {
+                grow(Some(2 * self.rig.member_size as u64), vec![]).context("grow")?
+            }
+            _ => {}
+        }
+        let pool = Pool::open(&self.run.devices()[..self.rig.members], &options);
+        self.driver = Driver::new(pool.context("reopen")?);
+        Ok(outcome)
+    }
+}
+
+/// A run ends as a power cut would end it.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.driver.pool.abandon();
+    }
+}

@@ -1,0 +1,15 @@
+//! The tests that span crates. `docs/testing.md` says what they promise and how to run more.
+
+#![cfg(test)]
+
+mod harness;
+mod model;
+
+mod against_model;
+mod concurrency;
+mod locking;
+mod power_cuts;
+mod public_simulator;
+mod sigkill;
+mod snapshots;
+mod traffic;

@@ -1,0 +1,109 @@
+//! The power-cut properties. Each campaign is a test that runs until it has checked its share of the
+//! crash images.
+
+mod damage;
+mod exhaustive;
+mod formatting;
+mod image;
+mod judge;
+mod promise;
+mod random;
+mod threads;
+mod workload;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use pmfs_core::Barrier;
+use pmfs_sim::Machine;
+use proptest::prelude::*;
+
+use crate::harness::rig::Rig;
+use crate::harness::search::{announce, must_hold, search, seed, setting};
+
+/// The least number of images in a default run. `PMFS_CRASH_IMAGES` asks for another.
+const IMAGES: u64 = 200_000;
+
+/// One run of a campaign.
+#[derive(Clone, Copy)]
+pub struct Trial {
+    quota: u64,
+    ignored: Option<Barrier>,
+}
+
+/// The number of images checked, or the first failure.
+type Verdict = Result<u64, String>;
+
+impl Trial {
+    /// Tests random cases, each on a freshly formatted pool, until the quota is met.
+    fn search<S: Strategy>(
+        self,
+        rig: Rig,
+        cases: S,
+        test: impl Fn(&mut Machine, &S::Value) -> Result<(), String>,
+    ) -> Verdict {
+        let mut spare = None;
+        let seeded = (any::<u32>().no_shrink(), cases);
+        search(seeded, self.quota, self.ignored.is_none(), |(case_seed, case)| {
+            // A failure leaves its image on the machine, so only a pass hands the machine on.
+            let mut machine = spare.take().unwrap_or_else(|| self.machine(rig));
+            let before = machine.images();
+            machine.reseed((*case_seed).into());
+            machine.branch(|machine| test(machine, case))?;
+            Ok(spare.insert(machine).images() - before)
+        })
+    }
+
+    fn machine(self, rig: Rig) -> Machine {
+        let mut machine = rig.formatted_machine(seed());
+        machine.ignore(self.ignored);
+        machine
+    }
+
+    /// Splits the quota evenly.
+    fn on_each(self, rigs: &[Rig], campaign: impl Fn(Trial, Rig) -> Verdict) -> Verdict {
+        let share = Trial { quota: self.quota.div_ceil(rigs.len() as u64), ..self };
+        rigs.iter().map(|&rig| campaign(share, rig).map_err(|why| format!("{rig:?}\n{why}"))).sum()
+    }
+}
+
+fn run(name: &str, percent: u64, campaign: fn(Trial) -> Verdict) {
+    static TOTAL: AtomicU64 = AtomicU64::new(0);
+    let quota = (setting("PMFS_CRASH_IMAGES").unwrap_or(IMAGES) * percent).div_ceil(100);
+    let images = must_hold(campaign(Trial { quota, ignored: None }));
+    assert!(images >= quota, "{images} images are fewer than the {quota} asked for");
+    let total = TOTAL.fetch_add(images, Ordering::Relaxed) + images;
+    announce(&format!("{images:>9} crash images passed, {total:>9} in all: {name}"));
+}
+
+macro_rules! campaigns {
+    ($($percent:literal % $module:ident :: $name:ident,)*) => {
+        const _: () = assert!(0 $(+ $percent)* == 100);
+        $(#[test]
+        fn $name() {
+            run(stringify!($name), $percent, $module::$name);
+        })*
+    };
+}
+
+campaigns! {
+    29 % exhaustive::every_short_workload_is_atomic,
+    10 % random::any_mix_of_operations_is_atomic,
+    4 % random::transactions_are_all_or_nothing,
+    3 % random::unlinked_files_leave_nothing_behind,
+    6 % random::cleaning_changes_nothing,
+    7 % random::snapshots_and_rollback_are_atomic,
+    5 % random::parity_and_mirrors_have_no_write_hole,
+    4 % random::several_devices_change_as_one,
+    2 % random::growing_is_atomic,
+    3 % random::stores_through_a_map_tear_only_at_words,
+    4 % random::a_buffered_file_keeps_a_prefix_of_its_writes,
+    3 % random::a_full_pool_keeps_its_promises,
+    3 % random::closing_and_opening_change_nothing,
+    4 % random::recovery_survives_a_second_cut,
+    5 % random::what_was_seen_after_a_kill_survives_a_cut,
+    3 % threads::what_one_thread_saw_is_never_lost,
+    1 % formatting::mkfs_leaves_the_old_pool_the_new_one_or_none,
+    2 % damage::a_repair_can_be_cut_at_any_point,
+    1 % damage::what_has_returned_survives_a_cut_and_a_lost_sector,
+    1 % damage::damage_is_never_taken_for_a_torn_write,
+}
