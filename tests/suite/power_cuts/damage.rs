@@ -21,7 +21,8 @@ fn spoil_sector(machine: &mut Machine, device: usize, offset: usize) {
     machine.overwrite(device, offset - offset % SECTOR, &Data(SECTOR, 0xBA).bytes());
 }
 
-/// One sector of anything that the workload wrote is lost. Scrubbing it is cut.
+/// One sector of anything that the workload wrote is lost. Its repair, by a scrub or by
+/// reading, is cut.
 pub fn a_repair_can_be_cut_at_any_point(trial: Trial) -> Verdict {
     let setup = ops(vec![(4, writes()), (2, extents()), (2, names()), (1, snapshots())], 4);
     trial.on_each(&[Rig::PARITY, Rig::TWO_MIRRORED], |trial, rig| {
@@ -38,26 +39,43 @@ pub fn a_repair_can_be_cut_at_any_point(trial: Trial) -> Verdict {
             let stores: Vec<_> = trace.ranges_stored().collect();
             let (device, offset, len) = *victim.get(&stores);
             spoil_sector(machine, device, offset + victim.index(1 << 30) % len);
-            cut_a_scrub(machine, &tree)
+            cut_a_repair(machine, &tree, scrub)?;
+            cut_a_repair(machine, &tree, read_everything)
         })
     })
 }
 
-fn cut_a_scrub(machine: &mut Machine, tree: &Tree) -> Result<(), String> {
-    let (trace, report) = machine.record(|run| {
+/// A way to meet damage. It tells whether the pool should be whole afterwards.
+type Remedy = fn(&Pool) -> Result<bool, String>;
+
+fn scrub(pool: &Pool) -> Result<bool, String> {
+    match &pool.scrub(&mut |_, _| true).context("scrub")?.damaged[..] {
+        [] => Ok(true),
+        [file, ..] => Err(format!("scrub could not repair {file:?}")),
+    }
+}
+
+fn read_everything(pool: &Pool) -> Result<bool, String> {
+    Tree::observe(pool)?;
+    let counters = pool.info().counters;
+    Ok(counters.metadata_repairs + counters.data_repairs > 0)
+}
+
+fn cut_a_repair(machine: &mut Machine, tree: &Tree, remedy: Remedy) -> Result<(), String> {
+    let (trace, outcome) = machine.record(|run| {
         let pool = Pool::open(run.devices(), &open_options(run, 1)).context("open")?;
         run.skip_to_here();
-        let report = pool.scrub(&mut |_, _| true);
-        run.mark(0);
+        let is_whole = remedy(&pool);
+        if is_whole == Ok(true) {
+            run.mark(0);
+        }
         pool.abandon();
-        report.context("scrub")
+        is_whole
     });
-    if let [file, ..] = &report?.damaged[..] {
-        return Err(format!("scrub could not repair {file:?}"));
-    }
-    Ok(machine.cut_power(&trace, EVERYWHERE, |machine, scrubbed| {
+    outcome?;
+    Ok(machine.cut_power(&trace, EVERYWHERE, |machine, repaired| {
         holds(machine, tree)?;
-        if scrubbed.is_empty() { Ok(()) } else { fsck(&machine.devices()) }
+        if repaired.is_empty() { Ok(()) } else { fsck(&machine.devices()) }
     })?)
 }
 

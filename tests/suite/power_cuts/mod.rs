@@ -86,12 +86,12 @@ macro_rules! campaigns {
 }
 
 campaigns! {
-    29 % exhaustive::every_short_workload_is_atomic,
-    10 % random::any_mix_of_operations_is_atomic,
+    21 % exhaustive::every_short_workload_is_atomic,
+    14 % random::any_mix_of_operations_is_atomic,
     4 % random::transactions_are_all_or_nothing,
     3 % random::unlinked_files_leave_nothing_behind,
     6 % random::cleaning_changes_nothing,
-    7 % random::snapshots_and_rollback_are_atomic,
+    9 % random::snapshots_and_rollback_are_atomic,
     5 % random::parity_and_mirrors_have_no_write_hole,
     4 % random::several_devices_change_as_one,
     2 % random::growing_is_atomic,
@@ -100,7 +100,7 @@ campaigns! {
     3 % random::a_full_pool_keeps_its_promises,
     3 % random::closing_and_opening_change_nothing,
     4 % random::recovery_survives_a_second_cut,
-    5 % random::what_was_seen_after_a_kill_survives_a_cut,
+    7 % random::what_was_seen_after_a_kill_survives_a_cut,
     3 % threads::what_one_thread_saw_is_never_lost,
     1 % formatting::mkfs_leaves_the_old_pool_the_new_one_or_none,
     2 % damage::a_repair_can_be_cut_at_any_point,
