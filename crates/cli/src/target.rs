@@ -103,6 +103,7 @@ pub fn new_members(arguments: &[PathBuf]) -> Vec<Device> {
     let split = |argument: &PathBuf| {
         let is_list = !argument.exists();
         let paths = argument.as_os_str().as_bytes().split(|&byte| is_list && byte == b',');
+        let paths = paths.filter(|path| !path.is_empty());
         paths.map(|path| Device::Path(OsStr::from_bytes(path).into())).collect::<Vec<_>>()
     };
     arguments.iter().flat_map(split).collect()

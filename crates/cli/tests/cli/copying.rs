@@ -75,6 +75,14 @@ fn a_pool_is_not_imported_into_itself() {
 }
 
 #[test]
+fn a_directory_called_snapshots_is_imported_anywhere_but_at_the_root() {
+    let scratch = Scratch::with_pool("");
+    scratch.exits(1, "mkdir -p in/.snapshots/old; pmfs import pool in").says("--into");
+    scratch.ok("pmfs import pool in --into below");
+    assert_eq!(scratch.ok("pmfs ls pool below/.snapshots").out, "old\n");
+}
+
+#[test]
 fn export_overwrites_nothing() {
     let scratch = Scratch::with_pool("");
     scratch.ok("mkdir -p in/d out elsewhere; touch in/d/file; pmfs import pool in

@@ -3,7 +3,8 @@
 use std::io::{self, Read};
 
 use pmfs_core::{
-    Errno, Escaped, Files, Kind, NewInode, Node, Pool, SetAttributes, SetTime, SetXattr, WriteFlags,
+    Errno, Escaped, Files, Kind, NewInode, Node, Pool, SNAPSHOTS_DIR, SetAttributes, SetTime,
+    SetXattr, WriteFlags,
 };
 use rustix::process::{getegid, geteuid};
 
@@ -132,6 +133,9 @@ impl Sink for PoolSink {
         }
         let (parent, name) = entry.path.split()?;
         let parent = self.directory(&parent)?;
+        if parent.ino == Node::ROOT.ino && name == SNAPSHOTS_DIR {
+            return Err(io::Error::other("the root reserves this name; import with --into"));
+        }
         let Attributes { permissions, uid, gid, .. } = entry.attributes;
         let new = |kind| NewInode { uid, gid, ..NewInode::new(kind, permissions) };
         let create = |new| self.claim(parent, name, || self.pool.create(parent, name, &new));
