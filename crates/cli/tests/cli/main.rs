@@ -7,6 +7,7 @@ mod copying;
 mod damage;
 mod documentation;
 mod formatting;
+mod images;
 mod mounted;
 mod scratch;
 mod snapshots;
