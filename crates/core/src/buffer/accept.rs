@@ -4,15 +4,13 @@ use super::dirty::{Dirty, DirtyPage, lines_of};
 use crate::Kind;
 use crate::commit::{Held, Op, announce};
 use crate::error::Result;
-use crate::format::{LINE_SIZE, PAGE_SIZE};
+use crate::format::{LINE_SIZE, PAGE, PAGE_SIZE};
 use crate::media::PageBytes;
 use crate::ops::pages_of;
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-
-const PAGE: u64 = PAGE_SIZE as u64;
 
 /// A line that a write covers only in part, with what the medium holds there.
 struct Edge {

@@ -16,6 +16,8 @@ pub use {address::*, catalog::*, checkpoint::*, entry::*, lane::*, slot::*, supe
 pub const LINE_SIZE: usize = 64;
 /// The unit of allocation and of data checksums.
 pub const PAGE_SIZE: usize = 4096;
+/// The same, for offsets in files.
+pub(crate) const PAGE: u64 = PAGE_SIZE as u64;
 /// The unit of parity, and of the kernel's bad-block list.
 pub const STRIP_SIZE: usize = 512;
 

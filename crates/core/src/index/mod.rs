@@ -2,7 +2,9 @@
 
 mod apply;
 mod file;
+mod name_table;
 mod names;
+mod page_ref;
 mod pages;
 mod replay;
 mod undo;
@@ -10,7 +12,8 @@ mod undo;
 pub use apply::Origin;
 pub use file::{File, MAX_PATCHES, Patch};
 pub use names::{Child, Names};
-pub use pages::{PageMap, PageRef, State};
+pub use page_ref::{PageRef, State};
+pub use pages::PageMap;
 pub use replay::Replay;
 pub use undo::Undo;
 

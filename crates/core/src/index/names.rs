@@ -1,19 +1,16 @@
 //! A directory's names: a radix tree on a keyed hash.
 //!
-//! A leaf is an open-addressed table kept in the order of the hash, so a lookup usually touches one
-//! cache line of it, and a listing needs no sorting. A name's key is its `readdir` cookie: the hash,
-//! and in the low bits a number that tells colliding names apart.
+//! A name's key is its `readdir` cookie: the hash, and in the low bits a number that tells
+//! colliding names apart.
 
+use super::name_table::{COLLISIONS, Leaf, Name};
 use crate::error::{Errno, Result, require};
-use crate::format::{AddName, KIND_SHIFT, LINE_SIZE};
+use crate::format::{AddName, KIND_SHIFT};
 use crate::{Kind, Node};
-use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
 const FORK_BITS: u32 = 4;
 const LEAF_LIMIT: usize = 2048;
-/// The low bits of a key.
-const COLLISIONS: u64 = 7;
 
 /// What a name leads to.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -56,34 +53,6 @@ impl From<&AddName> for Child {
 }
 
 #[derive(Clone)]
-enum Text {
-    Short(u8, [u8; 14]),
-    /// Boxed twice, to stay one word wide.
-    Long(Box<Box<[u8]>>),
-}
-
-#[derive(Clone)]
-pub struct Name {
-    key: NonZeroU64,
-    pub child: Child,
-    text: Text,
-}
-
-impl Name {
-    pub fn cookie(&self) -> u64 {
-        self.key.get()
-    }
-
-    #[inline]
-    pub fn text(&self) -> &[u8] {
-        match &self.text {
-            Text::Short(len, bytes) => &bytes[..usize::from(*len)],
-            Text::Long(bytes) => bytes,
-        }
-    }
-}
-
-#[derive(Clone)]
 pub struct Names {
     root: Branch,
     len: u64,
@@ -96,20 +65,9 @@ enum Branch {
     Fork(Box<[Branch; 1 << FORK_BITS]>),
 }
 
-/// Each name lies at its home or as soon after it as the order of keys allows.
-#[derive(Clone, Default)]
-struct Leaf {
-    cells: Vec<Option<Name>>,
-    /// The cells after the homes take what spills over the end.
-    homes: u32,
-    len: u32,
-    /// How many leading bits all of its keys share.
-    shared_bits: u32,
-}
-
 impl Names {
     pub fn new(seed: u64) -> Names {
-        Names { root: Branch::Leaf(Leaf::with(Vec::new(), 1)), len: 0, seed }
+        Names { root: Branch::Leaf(Leaf::with(std::iter::empty(), 0, 1)), len: 0, seed }
     }
 
     pub fn len(&self) -> u64 {
@@ -150,13 +108,14 @@ impl Names {
     pub fn get(&self, text: &[u8]) -> Option<Child> {
         let hash = self.hash(text);
         let leaf = self.leaf(hash);
-        Some(leaf.cells[leaf.find(hash, text).ok()?].as_ref()?.child)
+        leaf.child(leaf.find(hash, text).ok()?)
     }
 
     /// Starts fetching what looking `text` up will need.
     #[inline]
     pub fn prefetch(&self, text: &[u8]) {
-        self.leaf(self.hash(text)).prefetch(self.hash(text));
+        let hash = self.hash(text);
+        self.leaf(hash).prefetch(hash);
     }
 
     /// Fails if `text` is there, or cannot be added: only so many names can share one hash.
@@ -175,26 +134,12 @@ impl Names {
         let branch = self.branch_mut(hash);
         let Branch::Leaf(leaf) = branch else { unreachable!("the walk ends at a leaf") };
         let (position, key) = match leaf.find(hash, text) {
-            Ok(found) => {
-                return leaf.cells[found]
-                    .as_mut()
-                    .map(|name| std::mem::replace(&mut name.child, child));
-            }
+            Ok(found) => return leaf.replace(found, child),
             Err(vacancy) => vacancy?,
         };
-        let mut short = [0; 14];
-        let text = match short.get_mut(..text.len()) {
-            Some(bytes) => {
-                bytes.copy_from_slice(text);
-                Text::Short(text.len() as u8, short)
-            }
-            None => Text::Long(Box::new(text.into())),
-        };
-        leaf.insert(position, Name { key, child, text });
-        if leaf.len as usize > LEAF_LIMIT {
-            *branch = leaf.split();
-        } else if leaf.len * 5 > leaf.homes * 4 {
-            *leaf = Leaf::with(leaf.drain(), leaf.shared_bits);
+        leaf.insert(position, Name::new(key, text, child));
+        if leaf.len() > LEAF_LIMIT {
+            *branch = Branch::Fork(Box::new(leaf.split().map(Branch::Leaf)));
         }
         self.len += 1;
         None
@@ -206,9 +151,6 @@ impl Names {
             unreachable!("the walk ends at a leaf")
         };
         let removed = leaf.remove(leaf.find(hash, text).ok()?)?;
-        if leaf.homes > 16 && leaf.len < leaf.homes / 8 {
-            *leaf = Leaf::with(leaf.drain(), leaf.shared_bits);
-        }
         self.len -= 1;
         if self.len == 0 && matches!(self.root, Branch::Fork(_)) {
             *self = Names::new(self.seed);
@@ -240,10 +182,7 @@ impl Branch {
         visit: &mut impl FnMut(&Name) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         match self {
-            Branch::Leaf(leaf) => {
-                let names = leaf.cells.iter().skip(leaf.home(cookie)).flatten();
-                names.filter(|name| name.cookie() > cookie).try_for_each(visit)
-            }
+            Branch::Leaf(leaf) => leaf.after(cookie).try_for_each(visit),
             Branch::Fork(children) => {
                 let first = (cookie << shared_bits >> (64 - FORK_BITS)) as usize;
                 children[first].visit_after(shared_bits + FORK_BITS, cookie, visit)?;
@@ -252,101 +191,6 @@ impl Branch {
                     .try_for_each(|child| child.visit_after(shared_bits + FORK_BITS, 0, visit))
             }
         }
-    }
-}
-
-impl Leaf {
-    /// A table two thirds full of `names`, which are in order.
-    fn with(names: Vec<Name>, shared_bits: u32) -> Leaf {
-        let len = names.len() as u32;
-        let homes = if len == 0 { 0 } else { len + len / 2 + 6 };
-        let mut leaf = Leaf { cells: Vec::new(), homes, len, shared_bits };
-        leaf.cells.resize_with(homes as usize, || None);
-        let mut next = 0;
-        for name in names {
-            next = next.max(leaf.home(name.cookie()));
-            leaf.reach(next);
-            leaf.cells[next] = Some(name);
-            next += 1;
-        }
-        leaf
-    }
-
-    fn drain(&mut self) -> Vec<Name> {
-        let mut names = Vec::with_capacity(self.len as usize);
-        names.extend(self.cells.drain(..).flatten());
-        names
-    }
-
-    fn split(&mut self) -> Branch {
-        let (mut names, shared_bits) = (self.drain().into_iter().peekable(), self.shared_bits);
-        Branch::Fork(Box::new(std::array::from_fn(|child| {
-            let belongs =
-                |name: &Name| name.cookie() << shared_bits >> (64 - FORK_BITS) == child as u64;
-            Branch::Leaf(Leaf::with(
-                std::iter::from_fn(|| names.next_if(belongs)).collect(),
-                shared_bits + FORK_BITS,
-            ))
-        })))
-    }
-
-    fn reach(&mut self, position: usize) {
-        if position == self.cells.len() {
-            self.cells.reserve_exact(2);
-            self.cells.extend([None, None]);
-        }
-    }
-
-    #[inline]
-    fn home(&self, key: u64) -> usize {
-        ((((key & !COLLISIONS) << self.shared_bits >> 32) * u64::from(self.homes)) >> 32) as usize
-    }
-
-    /// A name lies a cell or two past its home, and inserting one moves a few more.
-    #[inline]
-    fn prefetch(&self, hash: u64) {
-        let home = self.cells.as_ptr().wrapping_add(self.home(hash)).cast::<u8>();
-        (0..4).for_each(|line| crate::media::prefetch(home.wrapping_add(line * LINE_SIZE)));
-    }
-
-    /// Where `text` is; or else where it would go and under which key, if one is left.
-    #[inline]
-    fn find(&self, hash: u64, text: &[u8]) -> Result<usize, Option<(usize, NonZeroU64)>> {
-        let (mut position, mut key) = (self.home(hash), hash);
-        let mut vacancy = None;
-        self.prefetch(hash);
-        while let Some(Some(name)) = self.cells.get(position) {
-            if name.cookie() > hash | COLLISIONS {
-                break;
-            } else if name.cookie() >= hash {
-                if name.text() == text {
-                    return Ok(position);
-                } else if name.cookie() > key {
-                    vacancy.get_or_insert((position, key));
-                }
-                key = name.cookie() + 1;
-            }
-            position += 1;
-        }
-        let vacancy = vacancy.or((key <= hash | COLLISIONS).then_some((position, key)));
-        Err(vacancy.and_then(|(position, key)| Some((position, NonZeroU64::new(key)?))))
-    }
-
-    fn insert(&mut self, position: usize, name: Name) {
-        let run = self.cells[position..].iter().take_while(|cell| cell.is_some()).count();
-        self.reach(position + run);
-        self.cells[position..=position + run].rotate_right(1);
-        self.cells[position] = Some(name);
-        self.len += 1;
-    }
-
-    fn remove(&mut self, position: usize) -> Option<Name> {
-        let is_displaced =
-            |&at: &usize| self.cells[at].as_ref().is_some_and(|name| self.home(name.cookie()) < at);
-        let run = (position + 1..self.cells.len()).take_while(is_displaced).count();
-        self.cells[position..=position + run].rotate_left(1);
-        self.len -= 1;
-        self.cells[position + run].take()
     }
 }
 

@@ -4,12 +4,11 @@
 use super::Loan;
 use crate::error::{Errno, Result};
 use crate::files::Access;
-use crate::format::{Address, PAGE_SIZE};
+use crate::format::{Address, PAGE, PAGE_SIZE};
 use crate::ops::{Contents, pages_of};
 use crate::{Kind, Node, Pool};
 use std::ops::Range;
 
-const PAGE: u64 = PAGE_SIZE as u64;
 static ZEROS: [u8; 16 * PAGE_SIZE] = [0; 16 * PAGE_SIZE];
 
 enum Part {

@@ -3,12 +3,10 @@
 use super::{Writer, pages_of};
 use crate::commit::Op;
 use crate::error::{Errno, Result, require};
-use crate::format::{PAGE_SIZE, SAME_TIME};
+use crate::format::{PAGE, SAME_TIME};
 use crate::index::State;
 use crate::{Node, Pool};
 use std::ops::Range;
-
-const PAGE: u64 = PAGE_SIZE as u64;
 
 /// What to do with a range of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,12 +4,11 @@ use super::Piece;
 use crate::commit::Lane;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::{MAX_ENTRY_BYTES, PAGE_SIZE, Page, Run};
+use crate::format::{MAX_ENTRY_BYTES, PAGE, PAGE_SIZE, Page, Run};
 use crate::index::{File, Inode, MAX_PATCHES};
 use crate::log::inline_lines;
 use crate::space::{Claim, LARGE_WRITE_PAGES};
 
-const PAGE: u64 = PAGE_SIZE as u64;
 /// A page is folded rather than overwritten inline more often than this.
 const PATCHES_PER_PAGE: usize = 6;
 

@@ -3,15 +3,13 @@
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::files::Access;
-use crate::format::{Epoch, PAGE_SIZE, Page};
+use crate::format::{Epoch, PAGE, PAGE_SIZE, Page};
 use crate::index::{File, Inode, PageRef, State};
 use crate::log::{END_INDEX, INLINE_SCRATCH};
 use crate::media::{Barrier, PageBytes};
 use crate::volume::Health;
 use crate::{Kind, Node, Pool};
 use std::sync::atomic::Ordering::Relaxed;
-
-const PAGE: u64 = PAGE_SIZE as u64;
 
 /// The bytes of a locked inode.
 #[derive(Clone, Copy)]

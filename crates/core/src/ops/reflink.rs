@@ -4,12 +4,10 @@ use super::read::Aligned;
 use super::{Contents, Piece, Writer, pages_of};
 use crate::commit::{Held, Op};
 use crate::error::{Errno, Result, require};
-use crate::format::{PAGE_SIZE, PageRecord};
+use crate::format::{PAGE, PAGE_SIZE, PageRecord};
 use crate::index::{Inode, State};
 use crate::{Kind, Node, Pool};
 use std::ops::Range;
-
-const PAGE: u64 = PAGE_SIZE as u64;
 
 /// Where the bytes come from: an inode that the operation holds, or one in a snapshot.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use super::Piece;
 use super::create::{SET_GID, SET_UID};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::{Inline, LINE_SIZE, PAGE_SIZE, Pages};
+use crate::format::{Inline, LINE_SIZE, PAGE, PAGE_SIZE, Pages};
 use crate::index::{Inode, State};
 use crate::limits::MAX_FILE_SIZE;
 use crate::log::{Entry, inline_lines};
@@ -12,7 +12,6 @@ use crate::media::PageBytes;
 use crate::space::Claim;
 use crate::{Node, WriteFlags};
 
-const PAGE: u64 = PAGE_SIZE as u64;
 const INLINE_LINES: usize = 4;
 
 impl Engine {

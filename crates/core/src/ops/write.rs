@@ -4,7 +4,7 @@ use super::attributes::without_set_id;
 use super::{Piece, Writer};
 use crate::commit::{Held, Op};
 use crate::error::{Errno, Result};
-use crate::format::{PAGE_SIZE, PageRecord};
+use crate::format::{PAGE, PAGE_SIZE, PageRecord};
 use crate::index::{Inode, State};
 use crate::limits::MAX_FILE_SIZE;
 use crate::log::END_INDEX;
@@ -14,7 +14,6 @@ use crate::{Node, Pool};
 use smallvec::SmallVec;
 use std::ops::Range;
 
-const PAGE: u64 = PAGE_SIZE as u64;
 /// A smaller write is over too soon to be worth copying outside the lock.
 const OVERLAPPED_BYTES: usize = 16 << 10;
 

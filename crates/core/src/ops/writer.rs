@@ -16,8 +16,6 @@ use crate::space::LARGE_WRITE_PAGES;
 use smallvec::SmallVec;
 use std::ops::Range;
 
-const PAGE: u64 = PAGE_SIZE as u64;
-
 /// Bytes for part of one page.
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {

@@ -1,6 +1,8 @@
 //! The handle to an open pool.
 
 mod close;
+mod enlist;
+mod grow;
 mod mkfs;
 mod open;
 mod options;

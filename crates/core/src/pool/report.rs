@@ -4,12 +4,10 @@
 use crate::catalog::{self, CATALOG};
 use crate::engine::Engine;
 use crate::error::{Errno, Result};
-use crate::format::{Fact, GROUP_PAGES, GROUP_SLOTS, PAGE_SIZE, SLOT_SIZE, role};
+use crate::format::{Fact, GROUP_PAGES, GROUP_SLOTS, PAGE, SLOT_SIZE, role};
 use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-
-const PAGE: u64 = PAGE_SIZE as u64;
 
 /// As `statfs` gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -131,7 +131,11 @@ fn readable_superblock(region: &Region) -> Result<Superblock, PoolError> {
         match (magic == MAGIC, region.len() < PAGE_SIZE as u64) {
             (true, true) => refuse!(Truncated, "{device} is truncated; restore a whole copy"),
             (true, false) => {
-                refuse!(Damaged, "{device} has lost both superblocks; restore it from a backup")
+                refuse!(
+                    Damaged,
+                    "{device} has lost both superblocks; restore it from a backup or, if mkfs was \
+                 interrupted, format it again with -f"
+                )
             }
             _ => refuse!(
                 Unformatted,
