@@ -7,6 +7,7 @@ use crate::format::{Epoch, Head};
 use crate::log::{Slot, replace_heads};
 use crate::media::Barrier;
 use crate::space::SlotSet;
+use crate::table::Flag;
 use crate::{Node, Pool, transaction};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -104,7 +105,11 @@ impl Engine {
         lanes.iter_mut().for_each(|lane| graveyard.absorb(std::mem::take(&mut lane.graveyard)));
         let stamps: Vec<_> = lanes.into_iter().map(|lane| lane.stamp).collect();
 
-        self.seal_logs(&groups, unsealed)?;
+        let has_just_died =
+            |ino: &u64| self.table.get(*ino).is_some_and(|cell| cell.has(Flag::Dead));
+        let corpses = graveyard.inodes.iter().map(|(ino, _)| *ino).filter(has_just_died);
+        let recovered = unsealed.iter().copied().flatten().map(|slot| slot.ino);
+        self.seal_logs(&groups, recovered.chain(corpses))?;
         stamps.into_iter().for_each(|stamp| self.volume.write_commit_word(stamp));
         let mut superblock = self.superblock.lock();
         let checkpoint = (!self.needs_recovery.load(Relaxed))
@@ -120,7 +125,7 @@ impl Engine {
 
     /// Writes each changed log's length into its head. The next open reads logs only on demand, and
     /// could not otherwise tell one that has lost its end in both mirrors from a shorter one.
-    fn seal_logs(&self, groups: &[SlotSet], recovered: &[SlotSet]) -> Result<()> {
+    fn seal_logs(&self, groups: &[SlotSet], others: impl Iterator<Item = u64>) -> Result<()> {
         let loaded = groups.iter().flat_map(|slots| self.table.cells(slots.group[0])).filter_map(
             |(ino, cell)| {
                 let guard = cell.inode.read();
@@ -131,11 +136,10 @@ impl Engine {
             },
         );
         let is_unloaded =
-            |slot: &Slot| self.table.get(slot.ino).is_none_or(|cell| cell.inode.read().is_none());
-        let unloaded = recovered.iter().copied().flatten().filter(is_unloaded).filter_map(|slot| {
-            let inode =
-                self.read_inode(slot.ino, Epoch(0)).ok().filter(|inode| !inode.log.sealed)?;
-            Some((inode.log.slot(slot.ino), inode.log.head(inode.generation)))
+            |ino: &u64| self.table.get(*ino).is_none_or(|cell| cell.inode.read().is_none());
+        let unloaded = others.filter(is_unloaded).filter_map(|ino| {
+            let inode = self.read_inode(ino, Epoch(0)).ok().filter(|inode| !inode.log.sealed)?;
+            Some((inode.log.slot(ino), inode.log.head(inode.generation)))
         });
         let mut heads = loaded.chain(unloaded).peekable();
         while heads.peek().is_some() {

@@ -230,13 +230,14 @@ impl<'a> Scanner<'a> {
         }
         self.graves.iter().for_each(|(page, _)| self.claims.data(*page));
         findings.graveyard.pages.append(&mut self.graves);
+        let fate = if inode.log.sealed { Fate::Taken } else { Fate::Unsealed };
         if !is_alive {
             findings.graveyard.inodes.push((ino, inode.life));
-            return Fate::Taken;
+            return fate;
         }
         findings.unprotected.extend(is_unprotected.then_some(ino));
         findings.balance = findings.balance.wrapping_add(name_balance(ino, &inode));
-        let fate = if inode.log.sealed { Fate::Taken } else { Fate::Unsealed };
+
         if inode.log.segments().len() >= KEPT_SEGMENTS || ino == CATALOG_INO {
             findings.loaded.push((ino, inode));
         }

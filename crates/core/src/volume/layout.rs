@@ -104,10 +104,22 @@ impl Layout {
                 || zone.partner.0.is_multiple_of(layout.protection.bytes_per_page())
                     && layout.lies_in(role::REDUNDANCY, zone.partner.0, len)
         };
+        // Anywhere else, writing a superblock would destroy something.
+        let has_headers = |(member, about): (u64, &Member)| {
+            [0, about.backup_offset.get()].into_iter().all(|offset| {
+                superblock.spans().iter().zip(&spans).any(|(span, addresses)| {
+                    let within = offset.wrapping_sub(span.offset.get());
+                    span.member == member
+                        && within < span.len.get()
+                        && layout.lies_in(role::HEADER, addresses.start + within, PAGE_SIZE as u64)
+                })
+            })
+        };
         let whole = Page(layout.pages).address().0 == spans.last()?.end
             && layout.homes[0].0 == 0
             && layout.homes[1].0 != 0
             && layout.homes.iter().all(is_home)
+            && (0..).zip(superblock.members()).all(has_headers)
             && layout.allocatable().all(has_partner);
         whole.then_some(layout)
     }

@@ -7,7 +7,9 @@ use crate::sample::{Sample, Shape, pattern, repair_and_use};
 use crate::{for_seeds, in_case};
 use fastrand::Rng;
 use pmfs_core::format::{self, *};
-use pmfs_core::{Files, Kind, NewInode, Node, OpenOptions, Pool, Protection, Rename, WriteFlags};
+use pmfs_core::{
+    Files, Kind, NewInode, Node, OpenOptions, Pool, PoolErrorKind, Protection, Rename, WriteFlags,
+};
 use pmfs_fsck::{Options, ProblemKind};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -295,6 +297,14 @@ fn an_impossible_count_of_opens_is_noticed() {
         ProblemKind::Superblock,
         &[("too few", &|it, _| set(it, 0)), ("too many", &|it, _| set(it, u64::MAX))],
     );
+}
+
+#[test]
+fn a_superblock_that_would_overwrite_data_is_refused() {
+    let image = Shape::closed(Protection::Checksums).sample().image;
+    forge_superblocks(&image, |superblock| superblock.members[0].backup_offset = (1 << 20).into());
+    let errors = [image.open().err(), image.fsck(&Options::default()).err()];
+    assert_eq!(errors.map(|error| error.unwrap().kind), [PoolErrorKind::Damaged; 2]);
 }
 
 #[test]

@@ -74,6 +74,27 @@ fn the_remains_of_a_file_are_never_found_under_its_name() {
 }
 
 #[test]
+fn a_deleted_file_that_lost_part_of_its_log_is_never_shorter_in_a_snapshot() {
+    for crashed in [false, true] {
+        let sample = Shape { crashed, ..Shape::closed(Protection::Checksums) }.with(|pool| {
+            write(pool, file(pool, "/file", PAGE_SIZE), PAGE_SIZE, PAGE_SIZE);
+            pool.create_snapshot(b"before").unwrap();
+            pool.unlink(Node::ROOT, b"file").unwrap();
+        });
+        let (image, path) = (&sample.image, "/.snapshots/before/file");
+        drop(image.open().unwrap());
+        let anatomy = Anatomy::of(image);
+        anatomy
+            .entries_of(sample.ino(path) % (1 << INO_BITS), kind::PAGES)
+            .last()
+            .unwrap()
+            .lose(image);
+        assert_eq!(Contents::of(&image.open().unwrap()).errors(), [path]);
+        assert_eq!(lost_paths(&sample.repair_and_verify().0), [path]);
+    }
+}
+
+#[test]
 fn a_lost_root_is_made_anew() {
     let sample = Shape::closed(Protection::Parity).sample();
     Anatomy::of(&sample.image).head(ROOT_INO).lose(&sample.image);
