@@ -69,7 +69,7 @@ fn an_operation_on_one_inode_takes_one_fence() {
         (Op::Append("a", Data(16, 3)), 1, LINE + MARK),
         (Op::Append("a", Data(100, 3)), 1, 3 * LINE + MARK),
         (Op::Write("a", 0, Data(MIB, 3)), 1, MIB + 52 * LINE + MARK),
-        (Op::Truncate("a", 0), 1, 2 * LINE + MARK),
+        (Op::Truncate("a", 0), 1, LINE + MARK),
         (Op::Allocate("a", 0..PAGE as u64, Allocate::Punch), 1, LINE + MARK),
         (Op::Copy("b", 0..PAGE as u64, "a", 0), 1, LINE + MARK),
         (Op::Chmod("a", 0o600), 1, 2 * LINE + MARK),

@@ -227,6 +227,12 @@ pub fn handles() -> Phrase {
     .boxed()
 }
 
+/// A new file takes the slot of one that has just ended.
+pub fn successions() -> Phrase {
+    let phrase = |(path, data)| vec![Op::Unlink(path), Op::Settle, Op::CreateWith("c", data)];
+    (select(&["a", "b", "d/a"][..]), data()).prop_map(phrase).boxed()
+}
+
 pub fn transactions() -> Phrase {
     let steps = || {
         vec(prop_oneof![5 => write(), 5 => name_change(), 1 => set_attribute(), 2 => read()], 1..7)

@@ -74,6 +74,7 @@ impl Inode {
                 self.write(offset, &data.bytes()[..len as usize]);
             }
         }
+        size.into_iter().for_each(|size| self.truncate(size));
     }
 
     pub fn truncate(&mut self, size: u64) {

@@ -7,7 +7,7 @@ use super::workload::{EVERYWHERE, workloads};
 use super::{Trial, Verdict};
 use crate::harness::generate::{
     Phrase, attributes, bursts, cleaning, everything, extents, handles, just, maps, names, ops,
-    restarts, rollbacks, snapshots, syncs, transactions, writes,
+    restarts, rollbacks, snapshots, successions, syncs, transactions, writes,
 };
 use crate::harness::op::Op;
 use crate::harness::rig::Rig;
@@ -45,8 +45,8 @@ pub fn transactions_are_all_or_nothing(trial: Trial) -> Verdict {
 }
 
 pub fn unlinked_files_leave_nothing_behind(trial: Trial) -> Verdict {
-    let mix =
-        vec![(6, handles()), (2, names()), (2, writes()), (2, just(Op::Settle)), (1, restarts())];
+    let mut mix = vec![(6, handles()), (2, names()), (2, writes()), (1, restarts())];
+    mix.extend([(2, just(Op::Settle)), (2, successions())]);
     cut(trial, &[Rig::PLAIN], mix, 6)
 }
 

@@ -202,7 +202,7 @@ pub fn code(routine: Routine) -> Option<Code> {
         ($module:ident, $($page:ident)::+) => {
             Code {
                 stream: $module::stream,
- parity: $module::parity,
+                parity: $module::parity,
                 stream_page: $($page)::+::<STREAM>,
                 copy_page: $($page)::+::<COPY>,
                 checksum_page: $($page)::+::<DISCARD>,

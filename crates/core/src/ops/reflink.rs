@@ -97,7 +97,7 @@ impl Op<'_> {
         while index < pages.end {
             index = copy.step(&mut writer, index, size)?;
         }
-        writer.punch(0..0, size);
+        writer.finish_at(size);
         self.publish().map(|()| len)
     }
 }

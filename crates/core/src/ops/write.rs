@@ -206,6 +206,11 @@ impl Op<'_> {
             }
         }
         pieces.sort_by_key(|(index, _)| *index);
+        // As on ext4, what was allocated beyond the end outlives only a truncate that grows the file.
+        let drops_the_rest = limit <= old_size
+            || !writes.is_empty()
+                && size.is_some()
+                && self.inode(held).file()?.pages.range(kept_pages..END_INDEX).next().is_some();
 
         let mut writer = Writer::new(self, held, time, end);
         if !pieces.is_empty() {
@@ -236,8 +241,7 @@ impl Op<'_> {
             writer.zero(index, start..PAGE_SIZE)?;
         }
         match size {
-            // As on ext4, only a size that does not grow the file drops what was allocated beyond it.
-            Some(size) if size <= old_size => writer.punch(kept_pages..END_INDEX, size),
+            Some(size) if drops_the_rest => writer.punch(kept_pages..END_INDEX, size),
             Some(size) if size != end => writer.punch(0..0, size),
             _ => writer.finish(),
         }

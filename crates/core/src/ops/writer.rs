@@ -252,4 +252,10 @@ impl<'a, 'e> Writer<'a, 'e> {
     pub fn finish(&mut self) {
         self.flush();
     }
+
+    /// Finishes, and sets the size and the time even if no page was written. `size` is the greater
+    /// of the file's and `min_size`.
+    pub fn finish_at(&mut self, size: u64) {
+        if self.records.is_empty() { self.punch(0..0, size) } else { self.flush() }
+    }
 }

@@ -127,9 +127,7 @@ impl<'a> Scanner<'a> {
         let head = self.reader.head(slot);
         // A head is written once with its first entry. Any later store to it may be only cached.
         if self.adopts
-            && head.is_none_or(|head| {
-                head.first.identity != head.generation || !self.reader.repairs.is_empty()
-            })
+            && head.is_none_or(|head| head.version != 0 || !self.reader.repairs.is_empty())
         {
             slot.addresses().into_iter().for_each(|copy| self.volume.adopt(copy, LINE_SIZE));
         }
