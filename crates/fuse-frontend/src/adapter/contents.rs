@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use fuser::{FopenFlags, INodeNo, InitFlags, ReplyData};
+use fuser::{FopenFlags, INodeNo, ReplyData};
 use pmfs_core::{Allocate, Errno, Files, PAGE_SIZE, Result, SetAttributes, WriteFlags};
 
 use super::{Adapter, Fsync, errno, node};
@@ -12,53 +12,13 @@ const CAPABILITY_XATTR: &[u8] = b"security.capability";
 /// A reply counts bytes in 32 bits. Whole pages, so that the next call can share pages too.
 const MAX_COPY: u64 = (1 << 32) - PAGE_SIZE as u64;
 
-/// Which open files bypass the page cache.
-///
-/// Their writes run in parallel and are never split at a page, but their every read is a request.
-#[derive(Clone, Copy)]
-pub enum DirectIo {
-    /// Before Linux 6.6, such a file has no shared `mmap` and leaves others' cached pages stale.
-    Never,
-    /// Before 6.19, a read that races with such a write can keep old bytes in the cache. Only
-    /// those who ask for `O_DIRECT` accept that.
-    OnRequest,
-    /// Also files opened to append or only to write.
-    ForWriters,
-}
-
-impl DirectIo {
-    pub fn for_kernel(agreed: InitFlags) -> Self {
-        if !agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP) {
-            Self::Never
-        } else if linux_version() < Some((6, 19)) {
-            Self::OnRequest
-        } else {
-            Self::ForWriters
-        }
-    }
-
-    fn applies_to(self, flags: i32) -> bool {
-        let requested = flags & libc::O_DIRECT != 0;
-        let writer = flags & libc::O_APPEND != 0 || flags & libc::O_ACCMODE == libc::O_WRONLY;
-        match self {
-            Self::Never => false,
-            Self::OnRequest => requested,
-            Self::ForWriters => requested || writer,
-        }
-    }
-}
-
-fn linux_version() -> Option<(u32, u32)> {
-    let system = nix::sys::utsname::uname().ok()?;
-    let mut numbers = system.release().to_str()?.split(|c: char| !c.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}
-
 impl Adapter {
+    /// Only `O_DIRECT` bypasses the page cache. Letting all writers do so would spare them a copy,
+    /// but a read that races with a direct append can pair the new size with an old cached page.
     pub(super) fn open_flags(&self, flags: i32) -> FopenFlags {
         // With a flush at close, a process could not die while it had its own mount open.
         let common = FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH;
-        if self.direct_io.applies_to(flags) {
+        if self.has_direct_io && flags & libc::O_DIRECT != 0 {
             common | FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES
         } else {
             common

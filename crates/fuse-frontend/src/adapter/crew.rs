@@ -26,6 +26,7 @@ const RUSH: u64 = 256;
 pub struct Crew {
     device: OwnedFd,
     spin: Duration,
+    cores: usize,
     max_spinning: usize,
     roster: Mutex<Roster>,
     bell: Condvar,
@@ -66,6 +67,7 @@ impl Crew {
         Arc::new(Self {
             device,
             spin,
+            cores,
             max_spinning,
             roster: Mutex::default(),
             bell: Condvar::new(),
@@ -76,7 +78,7 @@ impl Crew {
     /// request in the queue means work that could run in parallel.
     pub fn begin(self: &Arc<Self>, awaited: bool) {
         thread_local!(static MEMBER: OnceCell<Member> = const { OnceCell::new() });
-        let queued = awaited && self.request_waits();
+        let queued = awaited && self.cores > 1 && self.request_waits();
 
         let mut roster = self.roster.lock();
         MEMBER.with(|member| match member.get() {

@@ -57,7 +57,8 @@ pub struct Adapter {
     kernel: Arc<OnceLock<Kernel>>,
     control: control::Server,
     fsync: Fsync,
-    direct_io: contents::DirectIo,
+    /// Before Linux 6.6, a direct file has no shared `mmap` and leaves others' cached pages stale.
+    has_direct_io: bool,
     snapshots_dir: Option<u64>,
     next_dir_handle: AtomicU64,
 }
@@ -84,7 +85,7 @@ impl Adapter {
         Self {
             control: control::Server::new(pool.clone()),
             snapshots_dir: pool.lookup(Node::ROOT, SNAPSHOTS_DIR).ok().map(|(node, _)| node.ino),
-            direct_io: contents::DirectIo::Never,
+            has_direct_io: false,
             next_dir_handle: AtomicU64::new(1),
             pool,
             lookups,
@@ -99,7 +100,7 @@ impl Adapter {
         let _ = config.add_capabilities(agreed);
         let _ = config.set_max_write(MAX_REQUEST);
         let _ = config.set_max_background(64);
-        self.direct_io = contents::DirectIo::for_kernel(agreed);
+        self.has_direct_io = agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
     }
 
     /// Runs a request whose caller waits for it.

@@ -1,7 +1,6 @@
 //! What a database relies on when it turns its doublewrite buffer off.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -50,16 +49,6 @@ fn an_aligned_16_kib_direct_write_is_one_request() {
         }
     }
     rig.finish();
-}
-
-#[test]
-fn an_append_across_a_page_boundary_is_one_request() {
-    require!(fuse);
-    require!(linux_is_at_least(6, 19), "Linux 6.19");
-    let rig = Rig::mounted();
-    open_rw(rig.path("log")).set_len(4000).unwrap();
-    let mut log = File::options().append(true).open(rig.path("log")).unwrap();
-    assert_eq!(operations_in(&rig, || log.write_all(&[1; 200]).unwrap()), 1);
 }
 
 /// Dawdles in each copy of a page of `MARK`, and notes when two are under way at once.
