@@ -28,13 +28,7 @@ fn run(machine: &mut Machine, rig: Rig, ops: &[Op]) -> Result<(), String> {
         let mut session = Session::open(run, rig)?;
         let empty = settled_space(session.pool())?;
         session.apply_all(&fixture())?;
-        for op in ops {
-            // What a write buffer may lose is the business of the power-cut tests.
-            if let Op::Kill = op {
-                session.sync_all()?;
-            }
-            session.apply(op)?;
-        }
+        session.apply_all(ops)?;
         session.apply(&Op::Reopen)?;
         session.compare().context("after the last reopening")?;
         session.pool().close().context("close").map(|()| empty)

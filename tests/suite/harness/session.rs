@@ -96,6 +96,8 @@ impl<'a> Session<'a> {
     /// Stops the pool with its handles still open, does `op` to it, and opens it again.
     fn restart(&mut self, op: &Op) -> Result<Outcome, String> {
         if let Op::Kill = op {
+            // The model has one state. What a write buffer may lose is judged in the crash images.
+            self.sync_all()?;
             self.driver.pool.abandon();
             self.run.note_kill();
         }

@@ -9,8 +9,8 @@ use crate::harness::op::{Data, Op};
 use crate::harness::rig::Rig;
 use crate::harness::tree::PAGE;
 
-/// From this quota on, workloads of three operations are enumerated too.
-const LONG_RUN: u64 = 1_000_000;
+/// From this campaign's share of five million images on, workloads have three operations too.
+const LONG_RUN: u64 = 1_050_000;
 
 fn vocabulary() -> Vec<Op> {
     vec![
