@@ -25,6 +25,13 @@ pub fn prefetch<T>(place: *const T) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(place.cast()) }
 }
 
+/// For bulk data. Prefetching that into the first cache makes cold reads a third slower on Zen 4.
+#[inline]
+fn prefetch_to_second_cache(line: *const u8) {
+    // SAFETY: as in `prefetch`.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+}
+
 /// Writes back the lines of a mapped range.
 pub unsafe fn flush(start: *const u8, len: usize) {
     #[allow(unused_unsafe, reason = "CPUID is a safe function only in recent compilers")]
@@ -56,10 +63,10 @@ const LOOKAHEAD: usize = 2048;
 #[inline(always)]
 fn look_ahead<const SINK: u8>(page: *const u8, next: *const u8, offset: usize) {
     if SINK != STREAM {
-        match offset + LOOKAHEAD {
-            ahead @ ..PAGE_SIZE => prefetch(page.wrapping_add(ahead)),
-            ahead => prefetch(next.wrapping_add(ahead - PAGE_SIZE)),
-        }
+        prefetch_to_second_cache(match offset + LOOKAHEAD {
+            ahead @ ..PAGE_SIZE => page.wrapping_add(ahead),
+            ahead => next.wrapping_add(ahead - PAGE_SIZE),
+        });
     }
 }
 
@@ -127,7 +134,7 @@ macro_rules! chained {
                     for (quarter, crc) in crcs.iter_mut().enumerate() {
                         let line = quarter * QUARTER + line;
                         if SINK != STREAM {
-                            prefetch(next.wrapping_add(line));
+                            prefetch_to_second_cache(next.wrapping_add(line));
                         }
                         // SAFETY: the caller vouches for both pages, and the line lies in them.
                         unsafe {
