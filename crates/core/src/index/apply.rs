@@ -49,17 +49,16 @@ impl Inode {
             (Entry::Pages(pages, records), Content::File(file)) => {
                 let first = pages.first_index.get();
                 file.drop_patches(first..first + records.len() as u64);
-                for (done, record) in records.iter().enumerate() {
-                    let (index, new) = (first + done as u64, PageRef::new(record, origin.epoch));
-                    match file.pages.set(index, new, records.len() - done - 1) {
+                file.pages.update(first, records, |record, old| {
+                    let new = PageRef::new(record, origin.epoch);
+                    match old {
                         // The same page in a new state is still the same reference.
-                        Some(old) if old.page == new.page => {
-                            file.pages.backdate(index, old.birth())
-                        }
+                        Some(old) if old.page == new.page => return new.born_in(old.birth()),
                         Some(old) => died(old, death),
                         None => {}
                     }
-                }
+                    new
+                });
                 self.attributes.size = self.attributes.size.max(pages.min_size);
                 self.modified(pages.time.get());
             }
@@ -153,7 +152,7 @@ impl Inode {
                     let older: Vec<_> =
                         file.pages.iter().filter(|(_, page)| page.birth() < epoch).collect();
                     for (index, page) in older {
-                        file.pages.set(index, page.born_in(epoch), 0);
+                        file.pages.set(index, page.born_in(epoch));
                     }
                 }
             }

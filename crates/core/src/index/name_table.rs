@@ -61,9 +61,9 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    /// A table two thirds full of `len` names, which come in order.
+    /// A table five sevenths full of `len` names, which come in order.
     pub fn with(names: impl Iterator<Item = Name>, len: u32, shared_bits: u32) -> Leaf {
-        let homes = if len == 0 { 0 } else { len + len / 2 + 6 };
+        let homes = if len == 0 { 0 } else { len + 2 * len / 5 + 6 };
         let mut leaf = Leaf { cells: Vec::with_capacity(homes as usize), homes, len, shared_bits };
         for name in names {
             let home = leaf.home(name.cookie());
@@ -165,7 +165,7 @@ impl Leaf {
         self.cells[position..=position + run].rotate_right(1);
         self.cells[position] = Some(name);
         self.len += 1;
-        if self.len * 5 > self.homes * 4 {
+        if self.len * 6 > self.homes * 5 {
             self.rebuild();
         }
     }

@@ -4,7 +4,6 @@
 //! little more than twelve bytes a page. A file of one page needs no tree.
 
 use super::PageRef;
-use crate::format::Epoch;
 use std::ops::Range;
 
 const BITS: u32 = 8;
@@ -86,36 +85,51 @@ impl PageMap {
         }
     }
 
-    /// Returns what it replaces. `more` says how many of the following pages will be set next.
+    /// Returns what it replaces.
+    pub fn set(&mut self, index: u64, new: PageRef) -> Option<PageRef> {
+        let mut replaced = None;
+        self.update(index, &[new], |&new, old| {
+            replaced = old;
+            new
+        });
+        replaced
+    }
+
+    /// Sets a page for each of `items`, from `index` on. `make` also gets the page that was there.
     #[inline(always)]
-    pub fn set(&mut self, index: u64, new: PageRef, more: usize) -> Option<PageRef> {
-        match self {
-            PageMap::Tree(tree) => tree.set(index, new, more),
-            _ => self.set_without_tree(index, new, more),
-        }
-    }
-
-    fn set_without_tree(&mut self, index: u64, new: PageRef, more: usize) -> Option<PageRef> {
-        match self {
-            _ if index == 0 && more == 0 => std::mem::replace(self, PageMap::First(new)).get(0),
-            _ => {
-                let root = Branch::Leaf(self.get(0).into_iter().collect());
-                *self = PageMap::Tree(Box::new(Tree {
-                    root,
-                    shift: 0,
-                    len: self.len(),
-                    unwritten: self.has_unwritten().into(),
-                }));
-                self.set(index, new, more)
+    pub fn update<T>(
+        &mut self,
+        mut index: u64,
+        mut items: &[T],
+        mut make: impl FnMut(&T, Option<PageRef>) -> PageRef,
+    ) {
+        let tree = match (&mut *self, items) {
+            (PageMap::Tree(tree), _) => tree,
+            (_, []) => return,
+            (_, [only]) if index == 0 => return *self = PageMap::First(make(only, self.get(0))),
+            _ => self.plant(),
+        };
+        while !items.is_empty() {
+            let cells = tree.root.cells_mut(&mut tree.shift, index, items.len());
+            for (cell, item) in cells.iter_mut().zip(items) {
+                let old = cell.present();
+                let new = make(item, old);
+                *cell = new;
+                tree.len += u64::from(old.is_none());
+                tree.unwritten += u64::from(new.is_unwritten());
+                tree.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
             }
+            (index, items) = (index + cells.len() as u64, &items[cells.len()..]);
         }
     }
 
-    #[cold]
-    pub fn backdate(&mut self, index: u64, birth: Epoch) {
-        if let Some(page) = self.get(index) {
-            self.set(index, page.born_in(birth), 0);
-        }
+    /// Turns a map of at most one page into a tree.
+    fn plant(&mut self) -> &mut Tree {
+        let root = Branch::Leaf(self.get(0).into_iter().collect());
+        let (len, unwritten) = (self.len(), self.has_unwritten().into());
+        *self = PageMap::Tree(Box::new(Tree { root, shift: 0, len, unwritten }));
+        let PageMap::Tree(tree) = self else { unreachable!("it was just set") };
+        tree
     }
 
     pub fn remove(&mut self, range: Range<u64>, mut removed: impl FnMut(PageRef)) {
@@ -161,45 +175,11 @@ impl PageMap {
     }
 }
 
-impl Tree {
-    #[inline(always)]
-    fn set(&mut self, mut index: u64, new: PageRef, more: usize) -> Option<PageRef> {
-        while index >> self.shift >= FANOUT as u64 {
-            let old_root = std::mem::replace(&mut self.root, Branch::empty(0));
-            (self.root, self.shift) = (Branch::Fork(vec![old_root]), self.shift + BITS);
-        }
-        let (mut branch, mut shift) = (&mut self.root, self.shift);
-        loop {
-            let position = (index >> shift) as usize;
-            match branch {
-                Branch::Leaf(refs) => {
-                    if position >= refs.len() {
-                        lengthen(refs, position + 1, more, PageRef::default());
-                    }
-                    let old = std::mem::replace(&mut refs[position], new).present();
-                    self.len += u64::from(old.is_none());
-                    self.unwritten += u64::from(new.is_unwritten());
-                    self.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
-                    return old;
-                }
-                Branch::Fork(children) => {
-                    index &= (1 << shift) - 1;
-                    shift -= BITS;
-                    if position >= children.len() {
-                        lengthen(children, position + 1, 0, Branch::empty(shift));
-                    }
-                    branch = &mut children[position];
-                }
-            }
-        }
-    }
-}
-
 /// Grows by quarters, since doubling would waste more memory than the index is allowed.
 #[inline(never)]
-fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, more: usize, filler: T) {
+fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, filler: T) {
     if len > node.capacity() {
-        let capacity = (len + more).max(len + len / 4 + 1).min(FANOUT);
+        let capacity = len.max(node.len() + node.len() / 4 + 2).min(FANOUT);
         node.reserve_exact(capacity - node.len());
     }
     node.resize(len, filler);
@@ -208,6 +188,36 @@ fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, more: usize, filler: T) {
 impl Branch {
     fn empty(shift: u32) -> Branch {
         if shift == 0 { Branch::Leaf(Vec::new()) } else { Branch::Fork(Vec::new()) }
+    }
+
+    /// Up to `count` cells of one leaf, from `index` on. This is the root, and grows to reach them.
+    #[inline(always)]
+    fn cells_mut(&mut self, root_shift: &mut u32, mut index: u64, count: usize) -> &mut [PageRef] {
+        while index >> *root_shift >= FANOUT as u64 {
+            *self = Branch::Fork(vec![std::mem::replace(self, Branch::empty(0))]);
+            *root_shift += BITS;
+        }
+        let (mut branch, mut shift) = (self, *root_shift);
+        loop {
+            let position = (index >> shift) as usize;
+            match branch {
+                Branch::Leaf(refs) => {
+                    let end = FANOUT.min(position + count);
+                    if end > refs.len() {
+                        lengthen(refs, end, PageRef::default());
+                    }
+                    return &mut refs[position..end];
+                }
+                Branch::Fork(children) => {
+                    index &= (1 << shift) - 1;
+                    shift -= BITS;
+                    if position >= children.len() {
+                        lengthen(children, position + 1, Branch::empty(shift));
+                    }
+                    branch = &mut children[position];
+                }
+            }
+        }
     }
 
     /// Tells whether nothing is left.
@@ -260,7 +270,8 @@ impl Branch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{format::Page, index::State};
+    use crate::format::{Epoch, Page};
+    use crate::index::State;
     use std::collections::BTreeMap;
 
     #[test]
@@ -273,7 +284,7 @@ mod tests {
                 let range = index..index + random.u64(..limit / 8 + 2);
                 let new = PageRef::new(&State::Written.record(Page(step), step), Epoch(1));
                 if random.u8(..8) > 0 {
-                    assert_eq!(pages.set(index, new, 0), model.insert(index, new));
+                    assert_eq!(pages.set(index, new), model.insert(index, new));
                 } else {
                     let mut removed = Vec::new();
                     pages.remove(range.clone(), |old| removed.push(old));

@@ -58,7 +58,7 @@ impl Inode {
                 if pages.len() as u64 != range.end - range.start {
                     file.pages.remove(range, |_| {});
                 }
-                pages.into_iter().for_each(|(index, page)| _ = file.pages.set(index, page, 0));
+                pages.into_iter().for_each(|(index, page)| _ = file.pages.set(index, page));
                 file.patches = patches;
             }
             (Overwritten::Name(name, Some(child)), Content::Directory(names)) => {

@@ -43,18 +43,19 @@ impl Engine {
     ) -> Option<Result<u64>> {
         let mut lone = self.lone(node, |inode| {
             offset = if flags.append { inode.size() } else { offset };
-            let Some(file) = plain_file(inode, offset, 1) else { return false };
-            file.pages.prefetch(offset / PAGE);
-            offset.is_multiple_of(PAGE) && !file.pages.has_unwritten()
+            offset.is_multiple_of(PAGE)
+                && plain_file(inode, offset, 1).is_some_and(|file| !file.pages.has_unwritten())
         })?;
         let ((inode, lane), index, end) = (lone.parts(), offset / PAGE, offset + PAGE);
         let page = lane.take_for_file(self, inode, index, 1, None, Claim::Growth).ok()?.first;
+        let record = State::Written.record(page, self.volume.write_page(page, bytes));
+        // What the copy did not need is done while its stores drain.
+        inode.file().ok()?.pages.prefetch(index);
         let pages = Pages {
             time: self.clock.now().into(),
             min_size: end.into(),
             first_index: index.into(),
         };
-        let record = State::Written.record(page, self.volume.write_page(page, bytes));
         if self.volume.media.losses() > 0 {
             // The page may have been poisoned.
             lane.batch.release(&self.space, page);
