@@ -11,7 +11,7 @@ const BATCH: u32 = 64;
 const MIRROR_BATCH: u32 = 16;
 /// While space is ample, a lane reuses what it has freed this often before it moves on to other
 /// pages: seldom enough to spread wear.
-const REUSES: u8 = 16;
+const REUSES: u8 = 64;
 
 #[derive(Default)]
 pub struct Batch {
@@ -58,7 +58,8 @@ impl Batch {
             return Ok(());
         }
         let mut map = space.lock();
-        self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
+        map.give_pages(&self.freed);
+        self.freed.clear();
         let mut wanted = space.grant(&map, count.min(8 * BATCH), BATCH, claim)?;
         self.reuses_left = if wanted > count { REUSES } else { 0 };
         while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
@@ -128,8 +129,8 @@ impl Batch {
         if space.shares.release(page) {
             self.freed.push(page);
             if self.freed.len() >= 2 * BATCH as usize {
-                let mut map = space.lock();
-                self.freed.drain(..).for_each(|page| map.give(Run::single(page)));
+                space.lock().give_pages(&self.freed);
+                self.freed.clear();
             }
         }
     }
@@ -139,10 +140,8 @@ impl Batch {
         self.reuses_left = 0;
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
-        self.pages
-            .drain(..)
-            .chain(loose)
-            .chain(self.freed.drain(..).map(Run::single))
-            .for_each(|run| map.give(run));
+        self.pages.drain(..).chain(loose).for_each(|run| map.give(run));
+        map.give_pages(&self.freed);
+        self.freed.clear();
     }
 }

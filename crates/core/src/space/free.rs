@@ -1,8 +1,10 @@
 //! The free pages, and the policy that keeps chunks whole.
 //!
-//! Small allocations fill broken chunks first. Both the chunks and the pages within each are used
-//! in rotation, so that wear spreads. A chunk that a growing file has started is a *stream*: others
-//! leave it alone for a while, so that the file gets one aligned extent.
+//! Small allocations fill the fullest broken chunks first, so that the emptier ones drain and become
+//! whole again. Chunks that are about as full, and the pages within each, are used in rotation, so
+//! that wear spreads. A chunk that a growing file has started is a *stream*: others leave it alone
+//! for a while, so that the file gets one aligned extent. After that it is the file's *tail*, and
+//! is filled last, so that deleting the file makes it whole.
 
 use super::Bitmap;
 use crate::format::{Page, Run};
@@ -10,8 +12,20 @@ use crate::volume::Layout;
 use std::collections::VecDeque;
 
 const MAX_STREAMS: usize = 32;
-/// How many broken chunks a search for contiguous pages tries before it breaks a whole one.
+/// How many chunks of each grade a search for contiguous pages tries before it breaks a whole one.
 const SEARCH: usize = 8;
+/// Broken chunks are sorted by their free pages into grades, from the fullest to the emptiest.
+/// These two come after those.
+const TAIL: usize = 14;
+const WHOLE: usize = 15;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Shared,
+    Stream,
+    Tail,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Chunk {
@@ -19,17 +33,13 @@ struct Chunk {
     /// Where the next search in it starts.
     cursor: u16,
     member: u8,
-    is_stream: bool,
-    /// It is in that queue. A chunk whose state changed stays there until its turn comes.
-    in_whole: bool,
-    in_broken: bool,
+    role: Role,
+    /// A bit for each grade whose queue holds it. It stays in an outdated one until its turn comes.
+    queued: u16,
 }
 
-#[derive(Default)]
-struct Member {
-    whole: VecDeque<u32>,
-    broken: VecDeque<u32>,
-}
+/// A queue of chunks for each grade.
+type Member = [VecDeque<u32>; WHOLE + 1];
 
 /// Where an allocation should come from.
 #[derive(Clone, Copy)]
@@ -104,22 +114,52 @@ impl FreeMap {
         }
     }
 
+    /// Frees pages that are likely to follow one another.
+    pub fn give_pages(&mut self, pages: &[Page]) {
+        let within_chunk = self.chunk_pages - 1;
+        for run in pages.chunk_by(|&page, &next| next == page + 1 && next.0 & within_chunk != 0) {
+            self.give(Run { first: run[0], count: run.len() as u32 });
+        }
+    }
+
+    /// `None` if small allocations cannot use the chunk.
+    #[inline]
+    fn grade(&self, number: u32) -> Option<usize> {
+        let Chunk { free, role, .. } = self.chunks[number as usize];
+        match (u32::from(free), role) {
+            (0, _) | (_, Role::Stream) => None,
+            (_, Role::Tail) => Some(TAIL),
+            (free, _) if free == self.chunk_pages => Some(WHOLE),
+            (free, _) => Some((free as usize * TAIL) >> self.chunk_pages.trailing_zeros()),
+        }
+    }
+
     #[inline]
     fn gain(&mut self, number: u32, pages: u32) {
         let chunk = &mut self.chunks[number as usize];
-        let member = &mut self.members[usize::from(chunk.member)];
         chunk.free += pages as u16;
-        self.free += u64::from(pages);
         if u32::from(chunk.free) == self.chunk_pages {
-            chunk.is_stream = false;
-            if !std::mem::replace(&mut chunk.in_whole, true) {
-                member.whole.push_back(number);
+            chunk.role = Role::Shared;
+        }
+        self.free += u64::from(pages);
+        let Some(grade) = self.grade(number) else { return };
+        let chunk = &mut self.chunks[number as usize];
+        if chunk.queued & 1 << grade == 0 {
+            chunk.queued |= 1 << grade;
+            self.members[usize::from(chunk.member)][grade].push_back(number);
+        }
+    }
+
+    /// The chunk whose turn it is among those of one grade.
+    #[inline]
+    fn next_of(&mut self, member: usize, grade: usize) -> Option<u32> {
+        loop {
+            let number = *self.members[member][grade].front()?;
+            if self.grade(number) == Some(grade) {
+                return Some(number);
             }
-        } else if chunk.free > 0
-            && !chunk.is_stream
-            && !std::mem::replace(&mut chunk.in_broken, true)
-        {
-            member.broken.push_back(number);
+            self.members[member][grade].pop_front();
+            self.chunks[number as usize].queued &= !(1 << grade);
         }
     }
 
@@ -137,9 +177,9 @@ impl FreeMap {
     /// Up to `count` consecutive pages from anywhere.
     pub fn take(&mut self, count: u32, preference: Preference) -> Option<Run> {
         for members in [preference.members, u32::MAX] {
-            let broken = self
-                .in_turn(members)
-                .find_map(|member| self.take_broken(member, count, preference));
+            let broken = self.in_turn(members).find_map(|member| {
+                (0..WHOLE).find_map(|grade| self.take_broken(member, grade, count, preference))
+            });
             if broken.is_some() {
                 return broken;
             } else if let Some(chunk) = self.next_whole(members) {
@@ -156,46 +196,40 @@ impl FreeMap {
         (turn + 1..count).chain(0..=turn).filter(move |member| members >> member & 1 == 1)
     }
 
-    fn take_broken(&mut self, member: usize, count: u32, preference: Preference) -> Option<Run> {
-        let mut passed_over = false;
+    fn take_broken(
+        &mut self,
+        member: usize,
+        grade: usize,
+        count: u32,
+        preference: Preference,
+    ) -> Option<Run> {
         loop {
-            let number = *self.members[member].broken.front()?;
-            let (chunk, pages) = (self.chunks[number as usize], self.pages_of(number));
-            if chunk.free == 0 || u32::from(chunk.free) == pages.count || chunk.is_stream {
-                self.members[member].broken.pop_front();
-                self.chunks[number as usize].in_broken = false;
-                continue;
-            }
-            if preference.not_chunk == Some(number) {
-                if std::mem::replace(&mut passed_over, true)
-                    && self.members[member].broken.len() == 1
-                {
-                    return None;
-                }
-            } else {
+            let number = self.next_of(member, grade)?;
+            if preference.not_chunk != Some(number) {
+                let (chunk, pages) = (self.chunks[number as usize], self.pages_of(number));
                 let rest = pages.first.0 + u32::from(chunk.cursor)..pages.first.0 + pages.count;
                 let run = self.bits.first_run(rest, count);
                 self.chunks[number as usize].cursor =
                     run.map_or(0, |run| run.first.0 + run.count - pages.first.0) as u16;
                 if let Some(run) = run {
+                    self.chunks[number as usize].role = Role::Shared;
                     return Some(self.remove(run));
                 }
+            } else if self.members[member][grade].len() == 1 {
+                return None;
             }
-            self.members[member].broken.rotate_left(1);
+            self.members[member][grade].rotate_left(1);
         }
     }
 
+    /// The caller takes pages from it.
     fn next_whole(&mut self, members: u32) -> Option<u32> {
         self.in_turn(members).find_map(|member| {
-            loop {
-                let number = self.members[member].whole.pop_front()?;
-                let chunk = &mut self.chunks[number as usize];
-                chunk.in_whole = false;
-                if u32::from(chunk.free) == self.chunk_pages {
-                    self.turn = member;
-                    return Some(number);
-                }
-            }
+            let number = self.next_of(member, WHOLE)?;
+            self.members[member][WHOLE].pop_front();
+            self.chunks[number as usize].queued &= !(1 << WHOLE);
+            self.turn = member;
+            Some(number)
         })
     }
 
@@ -206,7 +240,7 @@ impl FreeMap {
             if self.streams.len() == MAX_STREAMS {
                 self.end_oldest_stream();
             }
-            self.chunks[chunk as usize].is_stream = true;
+            self.chunks[chunk as usize].role = Role::Stream;
             self.streams.push_back(chunk);
         }
         Some(self.remove(self.pages_of(chunk).split_front(count)))
@@ -214,8 +248,10 @@ impl FreeMap {
 
     fn end_oldest_stream(&mut self) -> Option<()> {
         let chunk = self.streams.pop_front()?;
-        self.chunks[chunk as usize].is_stream = false;
-        self.gain(chunk, 0);
+        if self.chunks[chunk as usize].role == Role::Stream {
+            self.chunks[chunk as usize].role = Role::Tail;
+            self.gain(chunk, 0);
+        }
         Some(())
     }
 
@@ -248,9 +284,8 @@ impl FreeMap {
         for members in [preference.members, u32::MAX] {
             let is_broken =
                 |chunk: &&u32| u32::from(self.chunks[**chunk as usize].free) < self.chunk_pages;
-            let likely = self
-                .in_turn(members)
-                .flat_map(|member| self.members[member].broken.iter().rev().take(SEARCH));
+            let queues = self.in_turn(members).flat_map(|member| &self.members[member][..WHOLE]);
+            let likely = queues.flat_map(|queue| queue.iter().rev().take(SEARCH));
             let found = likely.filter(is_broken).find_map(|&chunk| fit(self, chunk));
             let found = found
                 .or_else(|| self.next_whole(members).and_then(|chunk| fit(self, chunk)))

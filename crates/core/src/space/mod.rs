@@ -167,10 +167,7 @@ impl Allocator {
     /// Gives up one reference to each page, without a lane.
     pub fn release(&self, pages: impl IntoIterator<Item = Page>) {
         let freed: Vec<_> = pages.into_iter().filter(|&page| self.shares.release(page)).collect();
-        for some in freed.chunks(4096) {
-            let mut map = self.lock();
-            some.iter().for_each(|&page| map.give(Run::single(page)));
-        }
+        freed.chunks(4096).for_each(|some| self.lock().give_pages(some));
     }
 
     /// Gives `page` a reference that is never released. No lane may hold a batch.
