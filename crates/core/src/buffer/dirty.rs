@@ -89,8 +89,9 @@ pub struct Buffered {
     pub dirty: Option<Dirty>,
     /// When a sync last showed that buffering its writes does not pay.
     pub eager_since: Option<Instant>,
-    /// Whether it was written, and whether a write has not been followed by a sync.
-    pub is_known: bool,
+    /// It has been judged once, so the habit of other files no longer counts for it.
+    pub has_history: bool,
+    /// A write has not been followed by a sync.
     pub is_unsynced: bool,
 }
 

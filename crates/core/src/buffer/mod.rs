@@ -93,10 +93,12 @@ impl Buffer {
 
     /// Whether buffering a write of `len` bytes to this file is likely to pay.
     fn suits(&self, file: &mut Buffered, len: usize) -> bool {
-        if !std::mem::replace(&mut file.is_unsynced, true) && self.learn(-1) > 0 && !file.is_known {
-            file.eager_since = Some(Instant::now());
+        if !std::mem::replace(&mut file.is_unsynced, true) {
+            self.learn(-1);
         }
-        file.is_known = true;
+        if !file.has_history && self.sync_habit.load(Relaxed) > 0 {
+            (file.has_history, file.eager_since) = (true, Some(Instant::now()));
+        }
         file.eager_since.take_if(|since| since.elapsed() >= EAGER_FOR);
         file.eager_since.is_none() && len / PAGE_SIZE <= self.capacity / 2
     }
@@ -110,7 +112,7 @@ impl Buffer {
             .dirty
             .as_ref()
             .map_or(file.eager_since.is_none(), |dirty| dirty.written >= 2 * dirty.bytes());
-        file.eager_since = (!paid).then(Instant::now);
+        (file.has_history, file.eager_since) = (true, (!paid).then(Instant::now));
     }
 
     /// Moves a file to the back of the queue, and gives it a ticket and spare pages if all fit.
