@@ -36,22 +36,28 @@ impl Op<'_> {
         }
         let edges = self.fetch_edges(held, offset..end)?;
         let (inode, pages) = (self.guard(held).inode_mut(), pages_of(offset, data.len() as u64)?);
-        let new_pages = pages
-            .clone()
+        let absent: SmallVec<[u64; 32]> = pages
             .filter(|&index| inode.dirty().is_none_or(|dirty| dirty.page(index).is_none()))
-            .count();
+            .collect();
+        let file = inode.file()?;
+        let is_hole = |index: &&u64| file.pages.get(**index).is_none() && !file.is_patched(**index);
+        let added_pages = absent.iter().filter(is_hole).count() as u64;
 
         // Each page may need one of the pool and a line of both logs; each file, a spill of its log.
         let had = inode.dirty().map_or(0, |dirty| dirty.pages.len()) as u64;
         let need = |pages: u64| if pages == 0 { 0 } else { pages + pages / 16 + 4 };
-        let promise = need(had + new_pages as u64) - need(had);
+        let promise = need(had + absent.len() as u64) - need(had);
         if promise > 0 && !engine.space.promise(promise) {
             return Ok(false);
         }
         let since = inode.dirty().map_or_else(Instant::now, |dirty| dirty.since);
-        let Some((ticket, mut spare)) =
-            buffer.admit(engine, node, inode.dirty().map(|dirty| dirty.ticket), since, new_pages)
-        else {
+        let Some((ticket, frames)) = buffer.admit(
+            engine,
+            node,
+            inode.dirty().map(|dirty| dirty.ticket),
+            since,
+            absent.len(),
+        ) else {
             engine.space.end_promise(promise);
             return Ok(false);
         };
@@ -65,27 +71,16 @@ impl Op<'_> {
             since,
             promised: 0,
             written: 0,
+            added_pages: 0,
         });
         (dirty.size, dirty.time, dirty.ticket) = (dirty.size.max(end), time, ticket);
         dirty.promised += promise;
         dirty.written += data.len() as u64;
-        for index in pages {
-            let blank = || DirtyPage {
-                bytes: spare.pop().unwrap_or_else(|| Box::new([0; PAGE_SIZE])),
-                lines: 0,
-            };
-            let page = dirty.pages.entry(index).or_insert_with(blank);
-            for edge in edges.iter().filter(|edge| edge.offset / PAGE == index) {
-                page.bytes[(edge.offset % PAGE) as usize..][..LINE_SIZE]
-                    .copy_from_slice(&edge.bytes);
-            }
-            let start = offset.max(index * PAGE);
-            let within =
-                (start % PAGE) as usize..(end.min((index + 1) * PAGE) - index * PAGE) as usize;
-            page.bytes[within.clone()]
-                .copy_from_slice(&data[(start - offset) as usize..][..within.len()]);
-            page.lines |= lines_of(&within);
-        }
+        dirty.added_pages += added_pages;
+        let blank = frames.into_iter().map(|bytes| DirtyPage { bytes, lines: 0 });
+        dirty.pages.extend(absent.into_iter().zip(blank));
+        edges.iter().for_each(|edge| dirty.copy_in(edge.offset, &edge.bytes));
+        dirty.write(&engine.volume.media, offset, data);
         if engine.watched.load(Relaxed)
             && let Ok(lane) = self.lane()
         {

@@ -1,17 +1,19 @@
 //! A file's writes that have not reached the medium, tracked by cache line.
 
-use crate::format::{LINE_SIZE, PAGE_SIZE};
-use crate::index::{File, Inode};
-use crate::media::PageBytes;
+use crate::format::{LINE_SIZE, PAGE, PAGE_SIZE};
+use crate::index::Inode;
+use crate::media::{Frame, Media, PageBytes};
 use crate::{Stat, Time};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
-#[derive(Clone)]
+/// A write of fewer whole pages is likely to be read or written again, and stays in the cache.
+const STREAMED_PAGES: usize = 4;
+
 pub struct DirtyPage {
     /// Only the dirty lines mean anything.
-    pub bytes: Box<PageBytes>,
+    pub bytes: Frame,
     pub lines: u64,
 }
 
@@ -43,7 +45,6 @@ pub fn lines_of(bytes: &Range<usize>) -> u64 {
     u64::MAX >> (64 - (end - first)) << first
 }
 
-#[derive(Clone)]
 pub struct Dirty {
     pub pages: BTreeMap<u64, DirtyPage>,
     /// The file's size and modification time, with these writes.
@@ -56,12 +57,48 @@ pub struct Dirty {
     pub promised: u64,
     /// Bytes written, those that were overwritten included.
     pub written: u64,
+    /// How many of its pages fill holes.
+    pub added_pages: u64,
 }
 
 impl Dirty {
     #[inline]
     pub fn page(&self, index: u64) -> Option<&DirtyPage> {
         self.pages.get(&index)
+    }
+
+    /// Stores `data` in pages that are present. Lines that it covers in part must be valid.
+    pub fn write(&mut self, media: &Media, offset: u64, data: &[u8]) {
+        let first = offset.div_ceil(PAGE);
+        let (head, rest) = data.split_at(data.len().min((first * PAGE - offset) as usize));
+        let (whole, tail) = rest.as_chunks();
+        if whole.len() < STREAMED_PAGES {
+            return self.copy_in(offset, data);
+        }
+        let end = first + whole.len() as u64;
+        self.copy_in(offset, head);
+        self.copy_in(end * PAGE, tail);
+        let frames = self.pages.range_mut(first..end).map(|(_, page)| {
+            page.lines = u64::MAX;
+            &mut page.bytes
+        });
+        media.fill_frames(frames.zip(whole));
+    }
+
+    /// The same, through the cache.
+    pub fn copy_in(&mut self, offset: u64, mut data: &[u8]) {
+        let (mut pages, mut start) =
+            (self.pages.range_mut(offset / PAGE..), (offset % PAGE) as usize);
+        while !data.is_empty()
+            && let Some((_, page)) = pages.next()
+        {
+            let part;
+            (part, data) = data.split_at(data.len().min(PAGE_SIZE - start));
+            let within = start..start + part.len();
+            page.lines |= lines_of(&within);
+            page.bytes[within].copy_from_slice(part);
+            start = 0;
+        }
     }
 
     pub fn next_page(&self, index: u64) -> Option<u64> {
@@ -73,9 +110,8 @@ impl Dirty {
     }
 
     /// Makes `stat` say what it will after write-back.
-    pub fn amend(&self, file: &File, stat: &mut Stat) {
-        let is_new = |index: &&u64| file.pages.get(**index).is_none() && !file.is_patched(**index);
-        stat.blocks += self.pages.keys().filter(is_new).count() as u64 * (PAGE_SIZE as u64 / 512);
+    pub fn amend(&self, stat: &mut Stat) {
+        stat.blocks += self.added_pages * (PAGE_SIZE as u64 / 512);
         (stat.size, stat.modified) = (self.size, Time::from_nanos(self.time));
         // Losing its last name is the one change that leaves a file's writes in the buffer.
         stat.changed =
@@ -84,7 +120,7 @@ impl Dirty {
 }
 
 /// What the buffer knows about a file.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Buffered {
     pub dirty: Option<Dirty>,
     /// When a sync last showed that buffering its writes does not pay.
@@ -93,6 +129,13 @@ pub struct Buffered {
     pub has_history: bool,
     /// A write has not been followed by a sync.
     pub is_unsynced: bool,
+}
+
+/// A copy of an inode is of what is durable, so it has nothing in the buffer.
+impl Clone for Buffered {
+    fn clone(&self) -> Self {
+        Buffered::default()
+    }
 }
 
 impl Inode {

@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::PAGE_SIZE;
 use crate::index::Inode;
-use crate::media::PageBytes;
+use crate::media::Frame;
 use crate::space::Claim;
 use crate::{Node, Pool, Time};
 use parking_lot::Mutex;
@@ -29,6 +29,8 @@ const MAX_AGE: Duration = Duration::from_secs(25);
 /// How long after its last sync a file's writes go back to being buffered.
 const EAGER_FOR: Duration = Duration::from_secs(5);
 const HABIT_LIMIT: i32 = 64;
+/// The buffer takes its memory in steps of this many pages.
+const SLAB_PAGES: usize = 8192;
 
 pub struct Buffer {
     capacity: usize,
@@ -44,7 +46,7 @@ struct Ledger {
     /// The dirty files, least recently written first, and since when each is dirty.
     files: BTreeMap<u64, (Node, Instant)>,
     tickets: u64,
-    spare: Vec<Box<PageBytes>>,
+    spare: Vec<Frame>,
     /// While anyone needs the buffer to stay empty.
     bypasses: usize,
 }
@@ -115,7 +117,7 @@ impl Buffer {
         (file.has_history, file.eager_since) = (true, (!paid).then(Instant::now));
     }
 
-    /// Moves a file to the back of the queue, and gives it a ticket and spare pages if all fit.
+    /// Moves a file to the back of the queue, and gives it a ticket and frames if all fit.
     fn admit(
         &self,
         engine: &Engine,
@@ -123,9 +125,13 @@ impl Buffer {
         old: Option<u64>,
         since: Instant,
         pages: usize,
-    ) -> Option<(u64, Vec<Box<PageBytes>>)> {
+    ) -> Option<(u64, Vec<Frame>)> {
         let mut ledger = self.ledger.lock();
         (ledger.bypasses == 0 && pages <= self.free() && engine.accepts_changes()).then_some(())?;
+        while ledger.spare.len() < pages {
+            let unmapped = self.free() - ledger.spare.len();
+            ledger.spare.extend(Frame::slab(unmapped.min(SLAB_PAGES)).ok()?);
+        }
         let was_low = self.is_below(LOW_PERCENT);
         self.used.fetch_add(pages, Relaxed);
         if !was_low && self.is_below(LOW_PERCENT) {
@@ -133,7 +139,7 @@ impl Buffer {
         }
         old.and_then(|old| ledger.files.remove(&old));
         ledger.tickets += 1;
-        let (ticket, kept) = (ledger.tickets, ledger.spare.len().saturating_sub(pages));
+        let (ticket, kept) = (ledger.tickets, ledger.spare.len() - pages);
         ledger.files.insert(ticket, (node, since));
         Some((ticket, ledger.spare.split_off(kept)))
     }

@@ -156,8 +156,8 @@ impl Inode {
             changed: all.changed.into(),
             born: all.born.into(),
         };
-        if let (Some(dirty), Ok(file)) = (self.dirty(), self.file()) {
-            dirty.amend(file, &mut stat);
+        if let Some(dirty) = self.dirty() {
+            dirty.amend(&mut stat);
         }
         stat
     }

@@ -91,14 +91,16 @@ impl Contents<'_> {
     /// A page as a reader sees it. `goes_on` says that the next one will be read too.
     #[inline]
     pub fn read_page(&self, index: u64, bytes: &mut PageBytes, goes_on: bool) -> Result<()> {
-        match self.inode.dirty().and_then(|dirty| dirty.page(index)) {
+        let buffered = |index| self.inode.dirty().and_then(|dirty| dirty.page(index));
+        match buffered(index) {
             None => self.read_durable_page(index, bytes, goes_on),
-            Some(buffered) => {
-                if !buffered.is_whole() {
-                    self.read_durable_page(index, bytes, goes_on)?;
-                }
-                buffered.overlay(bytes);
+            Some(page) if page.is_whole() => {
+                let next = goes_on.then(|| buffered(index + 1)).flatten().map(|next| &next.bytes);
+                self.engine.volume.media.read_frame(&page.bytes, bytes, next);
                 Ok(())
+            }
+            Some(page) => {
+                self.read_durable_page(index, bytes, goes_on).map(|()| page.overlay(bytes))
             }
         }
     }
