@@ -96,7 +96,7 @@ impl Trial {
         let time_to_write =
             |bytes| Duration::from_secs_f64(bytes as f64 / self.emulation.write_bandwidth as f64);
         let pace = Pace {
-            warm_up: time_to_write(bytes / 2),
+            warm_up: time_to_write(2 * bytes),
             lead_in: time_to_write(bytes / 8),
             // Lockstep would cut the buffered rounds short, and this file set keeps its shape.
             lockstep: !self.fileset.personality.flow.contains(&Flow::Create),
