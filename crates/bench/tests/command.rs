@@ -101,6 +101,15 @@ fn any_directory_can_be_a_peer_and_is_left_as_it_was() {
 }
 
 #[test]
+fn an_aged_pool_still_gives_a_large_file_huge_extents() {
+    let report = report(scratch().path(), "aged/huge-extents --quick --working-set 512M");
+    let shares: Vec<_> =
+        items(&report["measurements"][0]["series"]).map(|series| &series["rounds"][0]).collect();
+    assert_eq!(shares.len(), 2);
+    assert!(shares.iter().all(|share| share.as_f64() >= Some(0.9)), "{shares:?}");
+}
+
+#[test]
 fn a_device_is_overwritten_only_with_force() {
     let directory = scratch();
     let device = directory.path().join("device");

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::thread;
 
 use libc::{EBUSY, EEXIST, EINVAL, ELOOP, ENOENT, ENXIO};
-use pmfs::OpenOptions;
+use pmfs::{OpenOptions, Pmfs};
 
-use crate::scratch::{Scratch, errno, names};
+use crate::scratch::{Scratch, errno, names, shm_dir};
 
 #[test]
 fn the_root_is_where_relative_paths_and_absolute_links_start() {
@@ -189,4 +189,26 @@ fn special_files_and_whiteouts_are_kept_but_not_opened() {
     assert_eq!(fs.read("/moved").unwrap(), b"x");
     assert_eq!(errno(fs.open_file("/fifo")), ENXIO);
     assert_eq!(errno(fs.write("/disk", "x")), ENXIO);
+}
+
+#[test]
+#[ignore = "needs 16 GB of memory"]
+fn a_directory_holds_ten_million_entries() {
+    const ENTRIES: usize = 10_000_000;
+    let dir = shm_dir();
+    let path = dir.path().join("pool");
+    let fs = Pmfs::create(&path, 12 << 30).unwrap();
+    (0..ENTRIES).for_each(|n| drop(fs.create_file(n.to_string()).unwrap()));
+    fs.core().abandon();
+    drop(fs);
+
+    let fs = Pmfs::open(&path).unwrap();
+    let mut times_listed = vec![0u8; ENTRIES];
+    for entry in fs.read_dir("/").unwrap() {
+        let entry = entry.unwrap();
+        times_listed[entry.name().to_str().unwrap().parse::<usize>().unwrap()] += 1;
+        fs.remove_file(entry.path()).unwrap();
+    }
+    assert!(times_listed.iter().all(|&times| times == 1));
+    assert!(names(&fs, "/").is_empty());
 }
