@@ -4,6 +4,7 @@
 //! it. Operations build entries; only this module stores them and fences.
 
 pub mod announce;
+mod deferred;
 mod guard;
 mod lane;
 mod lone;
@@ -65,6 +66,7 @@ pub struct Scratch {
     pub taken: Vec<Run>,
     /// Reserved for the logs that the staged entries will spill from.
     pub segments: Vec<Segment>,
+    deferred: deferred::Deferred,
 }
 
 impl Scratch {

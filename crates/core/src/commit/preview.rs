@@ -19,6 +19,7 @@ pub struct Previews {
 impl Op<'_> {
     #[inline]
     pub(super) fn catch_up(&mut self) {
+        self.store_deferred();
         let Some(previews) = &mut self.transaction else { return };
         let draft = &self.scratch.draft;
         for &drafted in &draft.entries[previews.undo.len()..previews.published] {

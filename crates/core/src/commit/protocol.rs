@@ -38,6 +38,7 @@ impl Op<'_> {
     #[inline]
     fn reserve(&mut self) -> Result<usize> {
         self.lane()?;
+        self.store_deferred();
         if self.engine.volume.media.losses() > 0 {
             self.require_sound_pages()?;
         }

@@ -139,6 +139,7 @@ impl<'e> Op<'e> {
             self.stored = runs > 0;
         }
         scratch.draft.truncate(entries);
+        scratch.deferred.truncate(entries);
         let segments = scratch
             .segments
             .drain(..)

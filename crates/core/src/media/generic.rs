@@ -17,3 +17,5 @@ pub fn fence() {
 }
 
 pub fn prefetch<T>(_: *const T) {}
+
+pub fn prefetch_to_second_cache(_: *const u8) {}

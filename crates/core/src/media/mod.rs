@@ -40,6 +40,10 @@ use std::{ptr, slice};
 
 pub type PageBytes = [u8; PAGE_SIZE];
 
+/// A page of DRAM that no vector access straddles a line of.
+#[repr(align(64))]
+pub struct Aligned(pub PageBytes);
+
 /// Pool addresses that lie at `offset` of one device. A missing member has no device.
 pub struct Stretch {
     pub addresses: Range<u64>,
@@ -253,6 +257,13 @@ impl Media {
         }
     }
 
+    /// Copies a page within DRAM, and returns its CRC.
+    #[inline]
+    pub fn copy_page(&self, from: &PageBytes, to: &mut PageBytes) -> u32 {
+        // SAFETY: both pages are whole, and `to` is borrowed exclusively.
+        unsafe { (self.code.copy_page)(to.as_mut_ptr(), from.as_ptr(), from.as_ptr()) }
+    }
+
     pub fn checksum(&self, bytes: &PageBytes) -> u32 {
         // SAFETY: the page is whole, and the function ignores its destination.
         unsafe { (self.code.checksum_page)(ptr::null_mut(), bytes.as_ptr(), bytes.as_ptr()) }
@@ -288,6 +299,15 @@ impl Media {
         if let Some(Spot { region, offset, .. }) = self.find(address) {
             let start = region.at(offset, len);
             (0..len).step_by(LINE_SIZE).for_each(|line| prefetch(start.wrapping_add(line)));
+        }
+    }
+
+    /// Starts the walk of the page tables that a store to `page` will need. It touches the
+    /// neighbour, whose entries lie beside its own, as a line of the page would have to be evicted.
+    #[inline]
+    pub fn translate_ahead(&self, page: Page) {
+        if let Some(Spot { region, offset, .. }) = self.find(Page(page.0 ^ 1).address()) {
+            cpu::prefetch_to_second_cache(region.at(offset, LINE_SIZE));
         }
     }
 

@@ -131,9 +131,7 @@ unsafe fn checksum_page(_: *mut u8, from: *const u8, _: *const u8) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[repr(align(64))]
-    struct Aligned([u8; PAGE_SIZE]);
+    use crate::media::Aligned;
 
     #[test]
     fn every_routine_copies_exactly_and_agrees_on_the_checksum() {

@@ -27,7 +27,7 @@ pub fn prefetch<T>(place: *const T) {
 
 /// For bulk data. Prefetching that into the first cache makes cold reads a third slower on Zen 4.
 #[inline]
-fn prefetch_to_second_cache(line: *const u8) {
+pub fn prefetch_to_second_cache(line: *const u8) {
     // SAFETY: as in `prefetch`.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
 }

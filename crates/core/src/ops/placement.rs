@@ -74,6 +74,11 @@ impl Lane {
                 return Ok(run);
             }
         }
-        self.batch.take(&engine.space, wanted, claim)
+        let run = self.batch.take(&engine.space, wanted, claim)?;
+        if let Some(pages) = self.batch.arrivals() {
+            // Together their TLB misses overlap. One by one, each takes half as long as a copy.
+            pages.for_each(|page| engine.volume.media.translate_ahead(page));
+        }
+        Ok(run)
     }
 }

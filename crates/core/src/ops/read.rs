@@ -3,10 +3,10 @@
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::files::Access;
-use crate::format::{Epoch, PAGE, PAGE_SIZE, Page};
+use crate::format::{Epoch, LINE_SIZE, PAGE, PAGE_SIZE, Page};
 use crate::index::{File, Inode, PageRef, State};
 use crate::log::{END_INDEX, INLINE_SCRATCH};
-use crate::media::{Barrier, PageBytes};
+use crate::media::{Aligned, Barrier, PageBytes};
 use crate::volume::Health;
 use crate::{Kind, Node, Pool};
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,6 +59,9 @@ impl Contents<'_> {
         let len = self.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
         let (mut rest, mut index, mut skip) =
             (&mut buffer[..len], offset / PAGE, (offset % PAGE) as usize);
+        if let Some(first) = self.file.pages.get(index).filter(|_| len > 0) {
+            self.engine.volume.media.prefetch(first.page.address(), LINE_SIZE);
+        }
         while !rest.is_empty() {
             let part;
             (part, rest) = rest.split_at_mut(rest.len().min(PAGE_SIZE - skip));
@@ -196,10 +199,6 @@ impl Contents<'_> {
             || self.inode.dirty().is_some_and(|dirty| dirty.page(index).is_some())
     }
 }
-
-/// A page on the stack that no vector access straddles a line of.
-#[repr(align(64))]
-pub struct Aligned(pub PageBytes);
 
 impl Pool {
     /// Appends the whole file to `out`, as of one moment.

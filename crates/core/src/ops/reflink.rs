@@ -1,11 +1,11 @@
 //! `copy_file_range`: shares the pages that line up, and copies the rest.
 
-use super::read::Aligned;
 use super::{Contents, Piece, Writer, pages_of};
 use crate::commit::{Held, Op};
 use crate::error::{Errno, Result, require};
 use crate::format::{PAGE, PAGE_SIZE, PageRecord};
 use crate::index::{Inode, State};
+use crate::media::Aligned;
 use crate::{Kind, Node, Pool};
 use std::ops::Range;
 

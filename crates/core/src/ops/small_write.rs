@@ -47,10 +47,11 @@ impl Engine {
                 && plain_file(inode, offset, 1).is_some_and(|file| !file.pages.has_unwritten())
         })?;
         let ((inode, lane), index, end) = (lone.parts(), offset / PAGE, offset + PAGE);
+        // After the copy, this fetch would queue behind its stores.
+        inode.file().ok()?.pages.prefetch(index);
         let page = lane.take_for_file(self, inode, index, 1, None, Claim::Growth).ok()?.first;
         let record = State::Written.record(page, self.volume.write_page(page, bytes));
         // What the copy did not need is done while its stores drain.
-        inode.file().ok()?.pages.prefetch(index);
         let pages = Pages {
             time: self.clock.now().into(),
             min_size: end.into(),

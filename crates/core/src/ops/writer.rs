@@ -5,13 +5,12 @@
 //! place, since it reads as zeros until its entry counts. Each page may be given to a writer once.
 
 use super::Contents;
-use super::read::Aligned;
 use crate::commit::{Held, Op};
 use crate::error::Result;
 use crate::format::*;
 use crate::index::State;
 use crate::log::Entry;
-use crate::media::PageBytes;
+use crate::media::{Aligned, PageBytes};
 use crate::space::LARGE_WRITE_PAGES;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -75,6 +74,7 @@ impl<'a, 'e> Writer<'a, 'e> {
     pub fn pages(&mut self, mut index: u64, mut pages: &[PageBytes]) -> Result<()> {
         let engine = self.op.engine;
         let is_throttled = pages.len() >= LARGE_WRITE_PAGES && !engine.throttles.is_empty();
+        let is_deferred = self.op.defers(pages.len());
         while !pages.is_empty() {
             let run = self.place(index, pages.len())?;
             let member = is_throttled
@@ -84,10 +84,11 @@ impl<'a, 'e> Writer<'a, 'e> {
             let _permit = member.map(|member| engine.throttles[member].enter());
             self.op.stored = true;
             for (page, bytes) in run.pages().zip(pages) {
-                self.record(
-                    index,
-                    State::Written.record(page, engine.volume.write_page(page, bytes)),
-                );
+                let crc = match is_deferred {
+                    true => self.op.defer_page(page, bytes),
+                    false => engine.volume.write_page(page, bytes),
+                };
+                self.record(index, State::Written.record(page, crc));
                 index += 1;
             }
             pages = &pages[run.count as usize..];

@@ -22,6 +22,8 @@ pub struct Batch {
     ahead: Run,
     freed: Vec<Page>,
     reuses_left: u8,
+    /// Nobody has asked for [`Batch::arrivals`] since the last refill.
+    is_fresh: bool,
     /// The members that were near when these pages were taken.
     near: u32,
 }
@@ -33,6 +35,7 @@ impl Batch {
         self.stay_near(space);
         if self.pages.is_empty() {
             self.refill(space, count, claim)?;
+            self.is_fresh = true;
         }
         let front = self.pages.front_mut().ok_or(Errno::ENOSPC)?;
         let run = front.split_front(count);
@@ -40,6 +43,12 @@ impl Batch {
             self.pages.pop_front();
         }
         Ok(run)
+    }
+
+    /// Where the runs that it will hand out start, once after each refill.
+    #[inline]
+    pub fn arrivals(&mut self) -> Option<impl Iterator<Item = Page>> {
+        std::mem::take(&mut self.is_fresh).then(|| self.pages.iter().map(|run| run.first))
     }
 
     #[inline]
