@@ -1,7 +1,8 @@
 //! A transaction's first few pages wait in DRAM for its commit.
 //!
 //! Every step ends by releasing a lock, and that waits until the step's stores have reached the
-//! medium. Stored at the commit, the pages share one wait with the entries.
+//! medium. Stored at the commit, the pages share one wait with the entries. Their records are
+//! staged without a CRC, which comes for free with the store.
 
 use super::Op;
 use crate::format::{PAGE_SIZE, Page};
@@ -12,7 +13,7 @@ const MAX_PAGES: usize = 4;
 
 #[derive(Default)]
 pub struct Deferred {
-    /// Where each copy goes, and how many entries were staged before it.
+    /// Where each copy goes, and how many entries were staged before its own.
     targets: Vec<(Page, usize)>,
     copies: Vec<Aligned>,
 }
@@ -31,32 +32,36 @@ impl Op<'_> {
         self.transaction.is_some() && self.scratch.deferred.targets.len() + count <= MAX_PAGES
     }
 
-    /// Has `bytes` stored before anything reads or commits them, and returns their CRC.
-    pub fn defer_page(&mut self, page: Page, bytes: &PageBytes) -> u32 {
+    /// Has `bytes` stored before anything reads or commits them. The caller stages their record.
+    pub fn defer_page(&mut self, page: Page, bytes: &PageBytes) {
         let scratch = &mut **self.scratch;
         let Deferred { targets, copies } = &mut scratch.deferred;
         if copies.len() == targets.len() {
             copies.push(Aligned([0; PAGE_SIZE]));
         }
-        let crc = self.engine.volume.media.copy_page(bytes, &mut copies[targets.len()].0);
+        copies[targets.len()].0 = *bytes;
         targets.push((page, scratch.draft.entries.len()));
-        crc
     }
 
     #[inline]
     pub(super) fn store_deferred(&mut self) {
-        let (engine, Deferred { targets, copies }) = (self.engine, &mut self.scratch.deferred);
-        if targets.is_empty() {
-            return;
+        if !self.scratch.deferred.targets.is_empty() {
+            self.store_and_record();
         }
+    }
+
+    fn store_and_record(&mut self) {
+        let (engine, scratch) = (self.engine, &mut **self.scratch);
+        let Deferred { targets, copies } = &mut scratch.deferred;
         // Whoever lets go of the devices first waits for every lane.
         let _lane = self.lane.is_none().then(|| engine.lanes.take());
-        if engine.may_write() {
-            for (&(page, _), copy) in targets.iter().zip(copies) {
-                engine.volume.write_page(page, &copy.0);
+        for ((page, staged_before), copy) in targets.drain(..).zip(copies) {
+            let record = scratch.draft.record_of(page, staged_before);
+            let record = record.expect("a step stages the pages that it defers");
+            if engine.may_write() {
+                record.crc = engine.volume.write_page(page, &copy.0).into();
+                self.stored = true;
             }
-            self.stored = true;
         }
-        targets.clear();
     }
 }

@@ -62,6 +62,13 @@ impl PageRef {
     }
 }
 
+impl PageRecord {
+    #[inline]
+    pub(crate) fn page(&self) -> Page {
+        Address(self.address_and_state.get()).page()
+    }
+}
+
 impl State {
     #[inline]
     pub fn record(self, page: Page, crc: u32) -> PageRecord {

@@ -2,7 +2,8 @@
 
 use super::Entry;
 use super::Place;
-use crate::format::{Epoch, LINE_SIZE};
+use crate::format::{Epoch, Header, LINE_SIZE, Page, PageRecord, Pages};
+use zerocopy::FromBytes;
 
 /// One entry of a [`Draft`].
 #[derive(Clone, Copy)]
@@ -45,6 +46,17 @@ impl Draft {
     #[inline(always)]
     pub fn entry(&self, drafted: Drafted) -> Entry<'_> {
         Entry::from_lines(&self.bytes[drafted.start..]).expect("an entry decodes as it was encoded")
+    }
+
+    /// The first record for `page` after the first `skip` entries.
+    pub fn record_of(&mut self, page: Page, skip: usize) -> Option<&mut PageRecord> {
+        let start = self.entries[skip..].iter().find_map(|&drafted| {
+            let Entry::Pages(_, records) = self.entry(drafted) else { return None };
+            let position = records.iter().position(|record| record.page() == page)?;
+            let fixed = size_of::<Header>() + size_of::<Pages>();
+            Some(drafted.start + fixed + position * size_of::<PageRecord>())
+        })?;
+        Some(PageRecord::mut_from_prefix(&mut self.bytes[start..]).ok()?.0)
     }
 
     /// Keeps the first `entries`.

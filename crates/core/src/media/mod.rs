@@ -257,13 +257,6 @@ impl Media {
         }
     }
 
-    /// Copies a page within DRAM, and returns its CRC.
-    #[inline]
-    pub fn copy_page(&self, from: &PageBytes, to: &mut PageBytes) -> u32 {
-        // SAFETY: both pages are whole, and `to` is borrowed exclusively.
-        unsafe { (self.code.copy_page)(to.as_mut_ptr(), from.as_ptr(), from.as_ptr()) }
-    }
-
     pub fn checksum(&self, bytes: &PageBytes) -> u32 {
         // SAFETY: the page is whole, and the function ignores its destination.
         unsafe { (self.code.checksum_page)(ptr::null_mut(), bytes.as_ptr(), bytes.as_ptr()) }

@@ -84,9 +84,11 @@ impl<'a, 'e> Writer<'a, 'e> {
             let _permit = member.map(|member| engine.throttles[member].enter());
             self.op.stored = true;
             for (page, bytes) in run.pages().zip(pages) {
-                let crc = match is_deferred {
-                    true => self.op.defer_page(page, bytes),
-                    false => engine.volume.write_page(page, bytes),
+                let crc = if is_deferred {
+                    self.op.defer_page(page, bytes);
+                    0
+                } else {
+                    engine.volume.write_page(page, bytes)
                 };
                 self.record(index, State::Written.record(page, crc));
                 index += 1;
@@ -134,7 +136,7 @@ impl<'a, 'e> Writer<'a, 'e> {
     #[inline]
     pub fn take(&mut self, index: u64, wanted: usize) -> Result<Run> {
         let last = self.records.last().filter(|_| self.end_index() == index);
-        let staged = last.map(|last| Address(last.address_and_state.get()).page());
+        let staged = last.map(PageRecord::page);
         self.op.take_file_pages(self.held, index, wanted, staged)
     }
 

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 
 /// Pages move between a lane and the map this many at a time.
 const BATCH: u32 = 64;
+/// Or up to this many, for a large write.
+const MOST: u32 = 8 * BATCH;
 const MIRROR_BATCH: u32 = 16;
 /// While space is ample, a lane reuses what it has freed this often before it moves on to other
 /// pages: seldom enough to spread wear.
@@ -16,6 +18,8 @@ const REUSES: u8 = 64;
 #[derive(Default)]
 pub struct Batch {
     pages: VecDeque<Run>,
+    /// How many pages those runs hold.
+    held: u32,
     /// For the second copies of log segments.
     mirrors: Run,
     /// What follows the last page of a growing file.
@@ -33,12 +37,18 @@ impl Batch {
     #[inline]
     pub fn take(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<Run> {
         self.stay_near(space);
-        if self.pages.is_empty() {
+        if count >= BATCH
+            && count > self.held
+            && let Some(run) = self.take_unbroken(space, count, claim)
+        {
+            return Ok(run);
+        } else if self.pages.is_empty() {
             self.refill(space, count, claim)?;
             self.is_fresh = true;
         }
         let front = self.pages.front_mut().ok_or(Errno::ENOSPC)?;
         let run = front.split_front(count);
+        self.held -= run.count;
         if front.count == 0 {
             self.pages.pop_front();
         }
@@ -60,19 +70,31 @@ impl Batch {
         }
     }
 
+    /// Were large writes to share the batch, the log's pages would come to lie between theirs, and
+    /// each overwrite would leave the file in more pieces.
+    fn take_unbroken(&mut self, space: &Allocator, count: u32, claim: Claim) -> Option<Run> {
+        let mut map = space.lock();
+        map.give_pages(&self.freed);
+        self.freed.clear();
+        let granted = space.grant(&map, count.min(MOST), 0, claim).ok()?;
+        map.take_unbroken(granted, self.near)
+    }
+
     fn refill(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<()> {
         if count == 1 && self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 {
             self.reuses_left -= 1;
+            self.held = self.freed.len() as u32;
             self.pages.extend(self.freed.drain(..).map(Run::single));
             return Ok(());
         }
         let mut map = space.lock();
         map.give_pages(&self.freed);
         self.freed.clear();
-        let mut wanted = space.grant(&map, count.min(8 * BATCH), BATCH, claim)?;
+        let mut wanted = space.grant(&map, count.min(MOST), BATCH, claim)?;
         self.reuses_left = if wanted > count { REUSES } else { 0 };
         while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
             wanted -= run.count;
+            self.held += run.count;
             self.pages.push_back(run);
         }
         Ok(())
@@ -146,7 +168,7 @@ impl Batch {
 
     /// Returns everything to the map.
     pub fn drain(&mut self, space: &Allocator) {
-        self.reuses_left = 0;
+        (self.reuses_left, self.held) = (0, 0);
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
         self.pages.drain(..).chain(loose).for_each(|run| map.give(run));

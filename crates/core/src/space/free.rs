@@ -4,7 +4,8 @@
 //! whole again. Chunks that are about as full, and the pages within each, are used in rotation, so
 //! that wear spreads. A chunk that a growing file has started is a *stream*: others leave it alone
 //! for a while, so that the file gets one aligned extent. After that it is the file's *tail*, and
-//! is filled last, so that deleting the file makes it whole.
+//! is filled last, so that deleting the file makes it whole. A large write passes over small holes
+//! while there are few of them.
 
 use super::Bitmap;
 use crate::format::{Page, Run};
@@ -53,6 +54,7 @@ pub struct Preference {
 pub struct FreeMap {
     pub bits: Bitmap,
     pub free: u64,
+    whole_chunks: u64,
     /// A page was freed twice, so others that look free may be in use. Nothing more is allocated.
     pub is_wrong: bool,
     chunk_pages: u32,
@@ -74,6 +76,7 @@ impl FreeMap {
         let mut map = FreeMap {
             bits,
             free: 0,
+            whole_chunks: 0,
             is_wrong: false,
             chunk_pages: layout.chunk_pages,
             chunks: vec![Chunk::default(); (layout.pages / layout.chunk_pages) as usize],
@@ -98,6 +101,11 @@ impl FreeMap {
 
     fn pages_of(&self, chunk: u32) -> Run {
         Run { first: Page(chunk * self.chunk_pages), count: self.chunk_pages }
+    }
+
+    #[inline]
+    fn is_whole(&self, chunk: u32) -> bool {
+        u32::from(self.chunks[chunk as usize].free) == self.chunk_pages
     }
 
     /// `run` lies within one chunk.
@@ -140,6 +148,7 @@ impl FreeMap {
         chunk.free += pages as u16;
         if u32::from(chunk.free) == self.chunk_pages {
             chunk.role = Role::Shared;
+            self.whole_chunks += u64::from(pages > 0);
         }
         self.free += u64::from(pages);
         let Some(grade) = self.grade(number) else { return };
@@ -168,6 +177,7 @@ impl FreeMap {
     pub fn remove(&mut self, run: Run) -> Run {
         let chunk = self.chunk_of(run.first);
         self.bits.set(run, false);
+        self.whole_chunks -= u64::from(self.is_whole(chunk) && run.count > 0);
         self.chunks[chunk as usize].free -= run.count as u16;
         self.free -= u64::from(run.count);
         self.gain(chunk, 0);
@@ -182,13 +192,52 @@ impl FreeMap {
             });
             if broken.is_some() {
                 return broken;
-            } else if let Some(chunk) = self.next_whole(members) {
-                self.chunks[chunk as usize].cursor = 0;
-                return Some(self.remove(self.pages_of(chunk).split_front(count)));
+            } else if let Some(run) = self.break_whole(count, members) {
+                return Some(run);
             }
         }
         self.end_oldest_stream()?;
         self.take(count, preference)
+    }
+
+    /// `count` consecutive pages, or a whole chunk, if they are found at once. It breaks a chunk
+    /// only while seven eighths of the free pages lie in whole ones.
+    pub fn take_unbroken(&mut self, count: u32, members: u32) -> Option<Run> {
+        let roomy = self.likely(members, TAIL).filter(|&chunk| {
+            let Chunk { free, role, .. } = self.chunks[chunk as usize];
+            u32::from(free) >= count && role == Role::Shared
+        });
+        let found = roomy.take(SEARCH).find_map(|chunk| self.fit(chunk, count, 1, 0));
+        let may_break = 8 * self.whole_chunks * u64::from(self.chunk_pages) >= 7 * self.free;
+        match found {
+            Some(run) => Some(self.remove(run)),
+            None => may_break.then(|| self.break_whole(count, members))?,
+        }
+    }
+
+    fn break_whole(&mut self, count: u32, members: u32) -> Option<Run> {
+        let chunk = self.next_whole(members)?;
+        self.chunks[chunk as usize].cursor = 0;
+        Some(self.remove(self.pages_of(chunk).split_front(count)))
+    }
+
+    /// The broken chunks that came last into each of the first `grades`.
+    fn likely(&self, members: u32, grades: usize) -> impl Iterator<Item = u32> {
+        let queues = self.in_turn(members).flat_map(move |member| &self.members[member][..grades]);
+        let latest = queues.flat_map(|queue| queue.iter().rev().take(SEARCH));
+        latest.copied().filter(|&chunk| !self.is_whole(chunk))
+    }
+
+    /// `count` free pages in `chunk`, whose first is `offset` past a multiple of `alignment`.
+    fn fit(&self, chunk: u32, count: u32, alignment: u32, offset: u32) -> Option<Run> {
+        let pages = self.pages_of(chunk);
+        let has_enough = u32::from(self.chunks[chunk as usize].free) >= count;
+        has_enough.then(|| self.bits.runs(pages.first.0..pages.first.0 + pages.count))?.find_map(
+            |run| {
+                let skip = offset.wrapping_sub(run.first.0) % alignment;
+                (skip + count <= run.count).then(|| Run { first: run.first + skip, count })
+            },
+        )
     }
 
     fn in_turn(&self, members: u32) -> impl Iterator<Item = usize> + use<> {
@@ -271,22 +320,11 @@ impl FreeMap {
         preference: Preference,
     ) -> Option<Run> {
         let fit = |map: &FreeMap, chunk: u32| {
-            let pages = map.pages_of(chunk);
-            let eligible = u32::from(map.chunks[chunk as usize].free) >= count
-                && preference.not_chunk != Some(chunk);
-            eligible.then(|| map.bits.runs(pages.first.0..pages.first.0 + pages.count))?.find_map(
-                |run| {
-                    let skip = offset.wrapping_sub(run.first.0) % alignment;
-                    (skip + count <= run.count).then(|| Run { first: run.first + skip, count })
-                },
-            )
+            (preference.not_chunk != Some(chunk))
+                .then(|| map.fit(chunk, count, alignment, offset))?
         };
         for members in [preference.members, u32::MAX] {
-            let is_broken =
-                |chunk: &&u32| u32::from(self.chunks[**chunk as usize].free) < self.chunk_pages;
-            let queues = self.in_turn(members).flat_map(|member| &self.members[member][..WHOLE]);
-            let likely = queues.flat_map(|queue| queue.iter().rev().take(SEARCH));
-            let found = likely.filter(is_broken).find_map(|&chunk| fit(self, chunk));
+            let found = self.likely(members, WHOLE).find_map(|chunk| fit(self, chunk));
             let found = found
                 .or_else(|| self.next_whole(members).and_then(|chunk| fit(self, chunk)))
                 .or_else(|| {

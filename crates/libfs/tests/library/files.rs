@@ -213,3 +213,15 @@ fn a_copy_keeps_a_hole_at_the_end() {
     let copy = fs.metadata("/copy").unwrap();
     assert_eq!((copy.len(), copy.blocks()), (MIB, 0));
 }
+
+#[test]
+fn large_overwrites_do_not_shred_a_file() {
+    const BLOCKS: u64 = 8;
+    let fs = Scratch::new();
+    let (file, block) = (fs.create_file("/f").unwrap(), noise(1, MIB));
+    for turn in 0..500 {
+        file.write_all_at(&block, turn * 3 % BLOCKS * MIB).unwrap();
+    }
+    let extents = fs.core().extents(file.node()).unwrap().len() as u64;
+    assert!(extents <= 2 * BLOCKS, "{BLOCKS} blocks lie in {extents} extents");
+}
