@@ -39,7 +39,7 @@ impl Op<'_> {
         if copies.len() == targets.len() {
             copies.push(Aligned([0; PAGE_SIZE]));
         }
-        copies[targets.len()].0 = *bytes;
+        self.engine.volume.media.copy(bytes, &mut copies[targets.len()]);
         targets.push((page, scratch.draft.entries.len()));
     }
 

@@ -257,6 +257,13 @@ impl Media {
         }
     }
 
+    /// Copies a page within DRAM.
+    #[inline]
+    pub fn copy(&self, from: &PageBytes, to: &mut Aligned) {
+        // SAFETY: both pages are whole, and `to` is borrowed exclusively.
+        unsafe { (self.code.copy)(to.0.as_mut_ptr(), from.as_ptr(), PAGE_SIZE) }
+    }
+
     pub fn checksum(&self, bytes: &PageBytes) -> u32 {
         // SAFETY: the page is whole, and the function ignores its destination.
         unsafe { (self.code.checksum_page)(ptr::null_mut(), bytes.as_ptr(), bytes.as_ptr()) }

@@ -82,6 +82,8 @@ pub struct Code {
     pub copy_page: PageFn,
     /// Ignores its destination.
     pub checksum_page: PageFn,
+    /// Copies whole lines into the cache. For a hot page, `memcpy` takes twice as long.
+    pub copy: unsafe fn(*mut u8, *const u8, usize),
     /// [`parity`], compiled for the routine's vectors.
     pub parity: unsafe fn(&PageBytes) -> [u8; STRIP_SIZE],
 }
@@ -97,7 +99,12 @@ pub fn parity(page: &PageBytes) -> [u8; STRIP_SIZE] {
     parity
 }
 
-const PORTABLE: Code = Code { stream, stream_page, copy_page, checksum_page, parity };
+const PORTABLE: Code = Code { stream, stream_page, copy_page, checksum_page, copy, parity };
+
+unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { ptr::copy_nonoverlapping(from, to, len) }
+}
 
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller vouches for both ranges.
@@ -143,11 +150,12 @@ mod tests {
                 let mut bytes = vec![0; PAGE_SIZE + skew];
                 random.fill(&mut bytes);
                 let (page, from) = (&bytes[skew..], bytes[skew..].as_ptr());
-                let mut copies = [(); 3].map(|()| Aligned([0; PAGE_SIZE]));
-                let [a, b, c] = copies.each_mut().map(|copy| copy.0.as_mut_ptr());
+                let mut copies = [(); 4].map(|()| Aligned([0; PAGE_SIZE]));
+                let [a, b, c, d] = copies.each_mut().map(|copy| copy.0.as_mut_ptr());
                 // SAFETY: every pointer is to a whole page, and the destinations are aligned.
                 let crcs = unsafe {
                     (code.stream)(a, from, PAGE_SIZE);
+                    (code.copy)(d, from, PAGE_SIZE);
                     let sum = (code.checksum_page)(ptr::null_mut(), from, from);
                     [sum, (code.stream_page)(b, from, from), (code.copy_page)(c, from, from)]
                 };

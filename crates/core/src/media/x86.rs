@@ -86,7 +86,7 @@ const fn fold_factors(bytes: usize) -> __m128i {
     unsafe { transmute([power(8 * bytes + 31), power(8 * bytes - 33)]) }
 }
 
-/// Defines the functions for one vector width: the plain stream, and the page with four chains.
+/// Defines the functions for one vector width: the plain copy, and the page with four chains.
 macro_rules! chained {
     ($module:ident, $features:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {
         mod $module {
@@ -109,10 +109,10 @@ macro_rules! chained {
             }
 
             #[target_feature(enable = $features)]
-            pub unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+            pub unsafe fn lines<const SINK: u8>(to: *mut u8, from: *const u8, len: usize) {
                 for at in (0..len).step_by(WIDTH) {
                     // SAFETY: the caller vouches for whole lines on both sides.
-                    unsafe { pass::<STREAM>(to, from, at) };
+                    unsafe { pass::<SINK>(to, from, at) };
                 }
             }
 
@@ -208,7 +208,8 @@ pub fn code(routine: Routine) -> Option<Code> {
     macro_rules! code {
         ($module:ident, $($page:ident)::+) => {
             Code {
-                stream: $module::stream,
+                stream: $module::lines::<STREAM>,
+                copy: $module::lines::<COPY>,
                 parity: $module::parity,
                 stream_page: $($page)::+::<STREAM>,
                 copy_page: $($page)::+::<COPY>,
