@@ -99,6 +99,12 @@ fn a_transaction_takes_two_fences_however_much_it_changes() {
 }
 
 #[test]
+fn a_small_transaction_that_aborts_writes_nothing() {
+    let steps = ["a", "b"].map(|path| Op::Write(path, 0, Data(PAGE, 3)));
+    assert_eq!(cost(Protection::Checksums, None, &[Op::Abort(steps.to_vec())]).1, 0);
+}
+
+#[test]
 fn reading_and_syncing_write_nothing() {
     assert_costs(&[
         (Op::Read("a", 0..5000), 0, 0),

@@ -18,6 +18,8 @@ pub struct Guard<'a> {
     pub grew: bool,
     /// Something was removed from it, so its log may be mostly waste.
     pub shrank: bool,
+    /// Entries have been staged for it.
+    pub(super) staged: bool,
     // What a commit notes about the log while it reserves and appends.
     pub(super) entries: u32,
     pub(super) room: u8,
@@ -33,6 +35,7 @@ impl<'a> Guard<'a> {
             created: false,
             grew: false,
             shrank: false,
+            staged: false,
             entries: 0,
             room: 0,
             started: false,

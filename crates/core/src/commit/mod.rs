@@ -96,7 +96,9 @@ impl<'e> Op<'e> {
     #[inline]
     pub fn lock_any(&mut self, node: Node) -> Result<Held> {
         if let Some(position) = self.locks.position(node.ino) {
-            self.catch_up();
+            if self.locks.held()[position].1.staged {
+                self.catch_up();
+            }
             let (held, guard) = (Held(position as u32), &mut self.locks.held_mut()[position].1);
             if guard.lock.is_none() {
                 self.engine.load(node.ino, guard.cell, &mut guard.lock)?;
@@ -270,9 +272,10 @@ impl<'e> Op<'e> {
 
     #[inline(always)]
     pub fn stage(&mut self, held: Held, entry: Entry<'_>) {
-        if matches!(entry, Entry::RemoveName(..) | Entry::Punch(_) | Entry::RemoveXattr(..)) {
-            self.guard(held).shrank = true;
-        }
+        let guard = self.guard(held);
+        guard.staged = true;
+        guard.shrank |=
+            matches!(entry, Entry::RemoveName(..) | Entry::Punch(_) | Entry::RemoveXattr(..));
         self.scratch.draft.push(held.0, Epoch(0), entry);
     }
 

@@ -1,8 +1,8 @@
 //! Lets a transaction read its own changes.
 //!
-//! When a step returns to an inode, the earlier steps' entries are applied to DRAM, where the
-//! transaction's locks hide them. They are taken back before the end, so that a transaction commits
-//! and aborts exactly as any other operation does.
+//! When a step returns to a changed inode, the earlier steps' entries are applied to DRAM, where
+//! the transaction's locks hide them. They are taken back before the end, so that a transaction
+//! commits and aborts exactly as any other operation does.
 
 use super::Op;
 use crate::format::Epoch;

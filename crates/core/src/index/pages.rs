@@ -81,7 +81,10 @@ impl PageMap {
     #[inline]
     pub fn prefetch(&self, index: u64) {
         if let Some(cell) = self.cell(index) {
-            crate::media::prefetch(cell);
+            // One cell in eight straddles two lines.
+            let ends = std::slice::from_ref(cell).as_ptr_range();
+            crate::media::prefetch(ends.start);
+            crate::media::prefetch(ends.end.wrapping_byte_sub(1));
         }
     }
 

@@ -75,10 +75,8 @@ impl Lane {
             }
         }
         let run = self.batch.take(&engine.space, wanted, claim)?;
-        if let Some(pages) = self.batch.arrivals() {
-            // Together their TLB misses overlap. One by one, each takes half as long as a copy.
-            pages.for_each(|page| engine.volume.media.translate_ahead(page));
-        }
+        // Together their TLB misses overlap. One by one, each takes half as long as a copy.
+        self.batch.upcoming().for_each(|page| engine.volume.media.translate_ahead(page));
         Ok(run)
     }
 }

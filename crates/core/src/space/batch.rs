@@ -11,6 +11,8 @@ const BATCH: u32 = 64;
 /// Or up to this many, for a large write.
 const MOST: u32 = 8 * BATCH;
 const MIRROR_BATCH: u32 = 16;
+/// Enough to keep a CPU's page walkers busy, and few enough not to show in a write's latency.
+const FORETOLD: usize = 16;
 /// While space is ample, a lane reuses what it has freed this often before it moves on to other
 /// pages: seldom enough to spread wear.
 const REUSES: u8 = 64;
@@ -20,14 +22,14 @@ pub struct Batch {
     pages: VecDeque<Run>,
     /// How many pages those runs hold.
     held: u32,
+    /// How many of them [`Batch::upcoming`] has named.
+    foretold: usize,
     /// For the second copies of log segments.
     mirrors: Run,
     /// What follows the last page of a growing file.
     ahead: Run,
     freed: Vec<Page>,
     reuses_left: u8,
-    /// Nobody has asked for [`Batch::arrivals`] since the last refill.
-    is_fresh: bool,
     /// The members that were near when these pages were taken.
     near: u32,
 }
@@ -44,21 +46,23 @@ impl Batch {
             return Ok(run);
         } else if self.pages.is_empty() {
             self.refill(space, count, claim)?;
-            self.is_fresh = true;
         }
         let front = self.pages.front_mut().ok_or(Errno::ENOSPC)?;
         let run = front.split_front(count);
         self.held -= run.count;
         if front.count == 0 {
             self.pages.pop_front();
+            self.foretold = self.foretold.saturating_sub(1);
         }
         Ok(run)
     }
 
-    /// Where the runs that it will hand out start, once after each refill.
+    /// Where the next few runs start, once those that it named before are used up.
     #[inline]
-    pub fn arrivals(&mut self) -> Option<impl Iterator<Item = Page>> {
-        std::mem::take(&mut self.is_fresh).then(|| self.pages.iter().map(|run| run.first))
+    pub fn upcoming(&mut self) -> impl Iterator<Item = Page> {
+        let news = if self.foretold == 0 { self.pages.len().min(FORETOLD) } else { 0 };
+        self.foretold += news;
+        self.pages.range(..news).map(|run| run.first)
     }
 
     #[inline]
@@ -168,7 +172,7 @@ impl Batch {
 
     /// Returns everything to the map.
     pub fn drain(&mut self, space: &Allocator) {
-        (self.reuses_left, self.held) = (0, 0);
+        (self.reuses_left, self.held, self.foretold) = (0, 0, 0);
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
         self.pages.drain(..).chain(loose).for_each(|run| map.give(run));

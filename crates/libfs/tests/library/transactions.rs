@@ -8,7 +8,7 @@ use std::thread;
 use libc::{EBADF, EDEADLK, EEXIST, ENOENT, ENOSPC, EXDEV};
 use pmfs::{Pmfs, Transaction};
 
-use crate::scratch::{MIB, Scratch, errno, names, noise};
+use crate::scratch::{MIB, POOL_SIZE, Scratch, errno, names, noise};
 
 fn before() -> Scratch {
     let fs = Scratch::new();
@@ -79,6 +79,23 @@ fn an_error_a_panic_or_a_full_pool_leaves_nothing_behind() {
     assert_untouched(&fs);
     assert_eq!(fs.settled_free_bytes(), free);
     assert_untouched(&fs.crash());
+}
+
+#[test]
+fn a_step_that_fails_halfway_spares_the_steps_around_it() {
+    let fs = Scratch::new();
+    let files = ["/a", "/b", "/c"].map(|path| fs.create_file(path).unwrap());
+    let page = |seed| noise(seed, 4096);
+    fs.transaction(|tx| {
+        tx.write_all_at(&files[0], &page(1), 0)?;
+        // The part of a page at its start is staged before the rest is refused.
+        assert_eq!(errno(tx.write_all_at(&files[1], &vec![1; POOL_SIZE as usize], 5)), ENOSPC);
+        tx.write_all_at(&files[2], &page(2), 0)
+    })
+    .unwrap();
+    drop(files);
+    let fs = fs.crash();
+    assert!(["/a", "/b", "/c"].map(|path| fs.read(path).unwrap()) == [page(1), vec![], page(2)]);
 }
 
 #[test]
