@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Barrier, Once};
 use std::thread;
 use std::time::Duration;
 
-use pmfs_core::{Errno, Files, Kind, Node, OpenOptions, Pool, Protection, Rename, WriteFlags};
+use pmfs_core::{
+    Errno, Files, Kind, Node, OpenOptions, PAGE_SIZE, Pool, Protection, Rename, Tap, WriteFlags,
+};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -259,4 +262,43 @@ fn a_snapshot_never_sees_a_later_write_without_an_earlier_one() {
             pool.delete_snapshot(b"s").unwrap();
         }
     });
+}
+
+/// Meets another thread twice at its first store of a page of sevens.
+#[derive(Debug)]
+struct Pause(Once, Barrier);
+
+impl Tap for Pause {
+    fn store(&self, _device: usize, _offset: u64, bytes: &[u8], _cached: bool) {
+        if bytes == [7; PAGE_SIZE] {
+            self.0.call_once(|| (0..2).for_each(|_| _ = self.1.wait()));
+        }
+    }
+}
+
+#[test]
+fn a_commit_that_has_begun_ends_whole_though_the_pool_is_abandoned() {
+    let _watchdog = watchdog();
+    let devices = unrecorded_devices(16 * MIB, Protection::Checksums);
+    let pause = Arc::new(Pause(Once::new(), Barrier::new(2)));
+    let options = OpenOptions { tap: Some(pause.clone()), ..Default::default() };
+    let pool = Pool::open(&devices, &options).unwrap();
+    let file = pool.create(Node::ROOT, b"f", &new_inode(Kind::File)).unwrap().node;
+    let data = [7; 2 * PAGE_SIZE];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let transaction = pool.begin().unwrap();
+            transaction.write(file, 0, &data, WriteFlags::default()).unwrap();
+            transaction.commit().unwrap();
+        });
+        pause.1.wait();
+        scope.spawn(|| pool.abandon());
+        while pool.stat(Node::ROOT).is_ok() {
+            thread::yield_now();
+        }
+        pause.1.wait();
+    });
+    let mut found = Vec::new();
+    Pool::open(&devices, &OpenOptions::default()).unwrap().read_to_end(file, &mut found).unwrap();
+    assert!(found == data);
 }

@@ -53,15 +53,17 @@ impl Op<'_> {
     fn store_and_record(&mut self) {
         let (engine, scratch) = (self.engine, &mut **self.scratch);
         let Deferred { targets, copies } = &mut scratch.deferred;
-        // Whoever lets go of the devices first waits for every lane.
-        let _lane = self.lane.is_none().then(|| engine.lanes.take());
+        // Whoever lets go of the devices first waits for every lane. An operation that holds one
+        // already may yet commit; one that comes too late for a lane never will.
+        let borrowed_lane = self.lane.is_none().then(|| engine.lanes.take());
+        if borrowed_lane.is_some() && engine.require_open().is_err() {
+            return targets.clear();
+        }
         for ((page, staged_before), copy) in targets.drain(..).zip(copies) {
             let record = scratch.draft.record_of(page, staged_before);
             let record = record.expect("a step stages the pages that it defers");
-            if engine.may_write() {
-                record.crc = engine.volume.write_page(page, &copy.0).into();
-                self.stored = true;
-            }
+            record.crc = engine.volume.write_page(page, &copy.0).into();
         }
+        self.stored = true;
     }
 }

@@ -33,13 +33,6 @@ use std::mem::ManuallyDrop;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Held(u32);
 
-impl Held {
-    /// What the operation's draft calls it.
-    pub fn target(self) -> u32 {
-        self.0
-    }
-}
-
 pub struct Op<'e> {
     pub engine: &'e Engine,
     locks: LockSet<'e, Cell>,
@@ -277,6 +270,11 @@ impl<'e> Op<'e> {
         guard.shrank |=
             matches!(entry, Entry::RemoveName(..) | Entry::Punch(_) | Entry::RemoveXattr(..));
         self.scratch.draft.push(held.0, Epoch(0), entry);
+    }
+
+    pub fn stage_xattr(&mut self, held: Held, name: &[u8], value: &[u8], time: i64) {
+        self.guard(held).staged = true;
+        self.scratch.draft.push_xattr(held.0, Epoch(0), name, value, time);
     }
 
     /// Commits what is staged; or, in a transaction, makes it visible to the next steps.

@@ -52,10 +52,6 @@ impl Draft {
 }
 
 impl Op<'_> {
-    pub fn stage_xattr(&mut self, held: Held, name: &[u8], value: &[u8], time: i64) {
-        self.scratch.draft.push_xattr(held.target(), Epoch(0), name, value, time);
-    }
-
     fn stage_xattr_removal(&mut self, held: Held, name: &[u8], time: i64) {
         self.stage(held, Entry::RemoveXattr(&Moment { time: time.into() }, name));
     }
