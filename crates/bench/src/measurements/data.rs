@@ -26,13 +26,15 @@ pub fn group() -> Vec<Measurement> {
             "4 KiB sequential write and fsync",
             Write(Sequential),
             PAGE,
-        ),
+        )
+        .on_request(),
         one("data/write-4k-unsynced", "4 KiB random write, no fsync", UnsyncedWrite, PAGE)
             .on_request(),
         one("data/append-4k", "4 KiB append and fsync", Append, PAGE),
         one("data/append-100", "100 B append and fsync", Append, 100),
         one("data/read-4k", "4 KiB random read", Read(Random), PAGE),
-        one("data/read-4k-sequential", "4 KiB sequential read", Read(Sequential), PAGE),
+        one("data/read-4k-sequential", "4 KiB sequential read", Read(Sequential), PAGE)
+            .on_request(),
         one("data/write-1m", "1 MiB random write and fsync", Write(Random), MIB),
         one("data/read-1m", "1 MiB random read", Read(Random), MIB),
         sweep("data/write-sizes", "Random write and fsync, by size", Write(Random)),

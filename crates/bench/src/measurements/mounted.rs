@@ -33,20 +33,25 @@ pub fn group() -> Vec<Measurement> {
     ];
     for (verb, operation) in names::OPERATIONS {
         let (name, about) = (format!("mounted/{verb}"), format!("{verb} in one large directory"));
-        group.push(Measurement::new(&name, &about, move |stage| {
+        let measurement = Measurement::new(&name, &about, move |stage| {
             let files = stage.scale.files / 100;
             let peers = stage.mounted_peers(stage.setup_for_files(2 * files))?;
             names::run(&peers, stage.pace, operation, files, 1, Directories::Private)
-        }));
+        });
+        let has_target = matches!(verb, "create" | "unlink");
+        group.push(if has_target { measurement } else { measurement.on_request() });
     }
     for personality in PERSONALITIES {
         let name = format!("mounted/{}", personality.name);
         let about = format!("{}, {}", personality.name, Choice::Uniform.describe());
-        group.push(Measurement::new(&name, &about, move |stage| {
+        let measurement = Measurement::new(&name, &about, move |stage| {
             let fileset = Fileset::new(stage, personality, Choice::Uniform);
             let peers = stage.mounted_peers(stage.setup_for(2 * fileset.bytes()))?;
             filebench::run(&peers, pace(stage), fileset)
-        }));
+        });
+        // Each takes ten seconds, so one with large files and one with small stand for them all.
+        let stands_in = matches!(personality.name, "fileserver" | "varmail");
+        group.push(if stands_in { measurement } else { measurement.on_request() });
     }
     group.push(Measurement::new("mounted/idle", "Share of a core used with nothing to do", idle));
     group

@@ -57,16 +57,12 @@ const DISCARD: u8 = 0;
 const COPY: u8 = 1;
 const STREAM: u8 = 2;
 
-/// How far ahead of its loads a read prefetches; it runs on into the next page.
-const LOOKAHEAD: usize = 2048;
-
+/// A read prefetches a page ahead of its loads, or half a page if no other page follows.
 #[inline(always)]
 fn look_ahead<const SINK: u8>(page: *const u8, next: *const u8, offset: usize) {
     if SINK != STREAM {
-        prefetch_to_second_cache(match offset + LOOKAHEAD {
-            ahead @ ..PAGE_SIZE => page.wrapping_add(ahead),
-            ahead => next.wrapping_add(ahead - PAGE_SIZE),
-        });
+        let other_half = if next == page { PAGE_SIZE / 2 } else { 0 };
+        prefetch_to_second_cache(next.wrapping_add(offset ^ other_half));
     }
 }
 
