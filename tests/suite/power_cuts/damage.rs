@@ -88,8 +88,10 @@ pub fn what_has_returned_survives_a_cut_and_a_lost_sector(trial: Trial) -> Verdi
             let mut session = Session::open(run, rig)?;
             session.apply_all(&fixture())?;
             session.apply_all(ops)?;
+            // Asking for the state may clean a log, and that must have returned too.
+            let tree = session.state().tree;
             run.skip_to_here();
-            Ok::<_, String>(session.state().tree)
+            Ok::<_, String>(tree)
         });
         let (tree, stores) = (tree?, trace.ranges_stored().collect::<Vec<_>>());
         stores.iter().rev().take(20).try_for_each(|&(device, offset, _)| {
