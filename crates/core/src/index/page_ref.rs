@@ -23,7 +23,7 @@ impl PageRef {
     pub fn new(record: &PageRecord, birth: Epoch) -> PageRef {
         let word = record.address_and_state.get();
         let tag = birth.0 << 2 | (word & page_state::MASK) as u32;
-        PageRef { page: Address(word).page(), crc: record.crc.get(), tag }
+        PageRef { page: record.page(), crc: record.crc.get(), tag }
     }
 
     #[inline]

@@ -120,7 +120,7 @@ impl Copy<'_> {
         } else if hole >= len as u64 {
             writer.zero(index, start..start + len)?;
         } else if let Some(record) = self.shareable(source, from, start, len) {
-            let page = crate::format::Address(record.address_and_state.get()).page();
+            let page = record.page();
             if writer.contents()?.file.pages.get(index).is_none_or(|old| old.page != page) {
                 writer.op.share_page(page);
             }

@@ -1,6 +1,6 @@
 //! A lane's own free pages, so that most operations never touch the shared map.
 
-use super::{Allocator, Claim};
+use super::{Allocator, Claim, FreeMap};
 use crate::error::{Errno, Result};
 use crate::format::{Page, Run};
 use crate::volume::{Layout, Protection};
@@ -22,7 +22,7 @@ pub struct Batch {
     pages: VecDeque<Run>,
     /// How many pages those runs hold.
     held: u32,
-    /// How many of them [`Batch::upcoming`] has named.
+    /// How many of the runs [`Batch::upcoming`] has named.
     foretold: usize,
     /// For the second copies of log segments.
     mirrors: Run,
@@ -78,8 +78,7 @@ impl Batch {
     /// each overwrite would leave the file in more pieces.
     fn take_unbroken(&mut self, space: &Allocator, count: u32, claim: Claim) -> Option<Run> {
         let mut map = space.lock();
-        map.give_pages(&self.freed);
-        self.freed.clear();
+        self.give_freed(&mut map);
         let granted = space.grant(&map, count.min(MOST), 0, claim).ok()?;
         map.take_unbroken(granted, self.near)
     }
@@ -92,8 +91,7 @@ impl Batch {
             return Ok(());
         }
         let mut map = space.lock();
-        map.give_pages(&self.freed);
-        self.freed.clear();
+        self.give_freed(&mut map);
         let mut wanted = space.grant(&map, count.min(MOST), BATCH, claim)?;
         self.reuses_left = if wanted > count { REUSES } else { 0 };
         while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
@@ -164,8 +162,7 @@ impl Batch {
         if space.shares.release(page) {
             self.freed.push(page);
             if self.freed.len() >= 2 * BATCH as usize {
-                space.lock().give_pages(&self.freed);
-                self.freed.clear();
+                self.give_freed(&mut space.lock());
             }
         }
     }
@@ -176,6 +173,10 @@ impl Batch {
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
         self.pages.drain(..).chain(loose).for_each(|run| map.give(run));
+        self.give_freed(&mut map);
+    }
+
+    fn give_freed(&mut self, map: &mut FreeMap) {
         map.give_pages(&self.freed);
         self.freed.clear();
     }
