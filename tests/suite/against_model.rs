@@ -101,6 +101,21 @@ fn a_buffered_pool_agrees_with_the_model() {
     agrees_with_the_model(roomy(Rig::BUFFERED), generate::everything());
 }
 
+/// Only on a single lane does a fold often find the bytes that its lane has kept.
+#[test]
+fn small_writes_on_one_lane_agree_with_the_model() {
+    let mix = vec![
+        (8, generate::small_steps()),
+        (2, generate::writes()),
+        (1, generate::bursts()),
+        (2, generate::extents()),
+        (1, generate::maps()),
+        (1, generate::names()),
+        (1, generate::cleaning()),
+    ];
+    agrees_with_the_model(roomy(Rig { lanes: 1, ..Rig::PLAIN }), mix);
+}
+
 #[test]
 fn snapshots_agree_with_the_model_through_cleaning_reflinks_and_rollback() {
     let mix = vec![

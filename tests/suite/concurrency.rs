@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Barrier, Once};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pmfs_core::{
     Errno, Files, Kind, Node, OpenOptions, PAGE_SIZE, Pool, Protection, Rename, Tap, WriteFlags,
@@ -157,6 +157,50 @@ fn appends_from_many_threads_never_overlap() {
                 let mut bytes = vec![0; record.len()];
                 pool.read(log, end - record.len() as u64, &mut bytes).unwrap();
                 assert!(bytes == record);
+            }
+        },
+    );
+}
+
+/// Between the others' visits, the appender has the file and its lane for long enough to earn
+/// their bias.
+#[test]
+fn a_busy_appender_yields_to_readers_writers_and_snapshots() {
+    const RECORD: usize = 100;
+    let end = Instant::now() + Duration::from_secs(2);
+    let append = |pool: &Pool, log, byte| {
+        let flags = WriteFlags { append: true, ..Default::default() };
+        pool.write(log, 0, &[byte; RECORD], flags).unwrap()
+    };
+    race(
+        None,
+        |pool| _ = create(pool, "log", b""),
+        |pool, thread| {
+            let log = find(pool, "log").unwrap();
+            if thread == 0 {
+                for byte in (1..=255).cycle().take_while(|_| Instant::now() < end) {
+                    if append(pool, log, byte) > MIB as u64 {
+                        pool.replace(log, b"").unwrap();
+                    }
+                }
+                return;
+            }
+            for visit in (0..).take_while(|_| Instant::now() < end) {
+                thread::sleep(Duration::from_millis(20 + 3 * thread as u64));
+                match (thread + visit) % 3 {
+                    0 => _ = append(pool, log, 1),
+                    1 if thread == 1 => {
+                        pool.create_snapshot(b"s").unwrap();
+                        pool.delete_snapshot(b"s").unwrap();
+                    }
+                    _ => {
+                        let mut bytes = Vec::new();
+                        pool.read_to_end(log, &mut bytes).unwrap();
+                        let is_whole =
+                            |record: &[u8]| record[0] > 0 && record == [record[0]; RECORD];
+                        assert!(bytes.chunks(RECORD).all(is_whole));
+                    }
+                }
             }
         },
     );

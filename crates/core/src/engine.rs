@@ -1,5 +1,6 @@
 //! The state of an open pool, which every operation shares.
 
+use crate::bias::BiasedLock;
 use crate::buffer::Buffer;
 use crate::clean::Chores;
 use crate::commit::Lanes;
@@ -41,7 +42,7 @@ pub struct Engine {
     /// Commits report their changes.
     pub watched: AtomicBool,
     pub tree_version: CachePadded<AtomicU64>,
-    pub transaction_turn: CachePadded<Mutex<()>>,
+    pub transaction_turn: CachePadded<BiasedLock<()>>,
     /// As last written.
     pub superblock: Mutex<Superblock>,
     pub retired: Mutex<BTreeSet<Page>>,

@@ -79,8 +79,8 @@ pub trait Files: Access {
 
     /// Writes all of `data` or nothing, and returns the offset after it.
     fn write(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
-        if let Some(done) = self.write_small(node, offset, data, flags) {
-            return done;
+        if let Some(end) = self.write_small(node, offset, data, flags).transpose()? {
+            return Ok(end);
         } else if self.engine().buffer.is_some() {
             self.engine().make_buffer_room(data.len());
         }

@@ -6,12 +6,13 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Operations | `pool`, `files`, `ops`, `transaction`, `snapshot`, `map`, `buffer`, `scrub` |
-//! | Commit | `commit`, `locks`, `catalog`, `clean`, `recovery` |
+//! | Commit | `commit`, `locks`, `bias`, `catalog`, `clean`, `recovery` |
 //! | Indexes | `index`, `table`, `load`, `space` |
 //! | Logs | `log` |
 //! | Format | `format`, `volume` |
 //! | Media | `media` |
 
+mod bias;
 mod buffer;
 mod catalog;
 mod clean;

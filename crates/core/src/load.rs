@@ -1,6 +1,7 @@
 //! Reaches an inode by its number, and loads it from its log on first use.
 
 use crate::Node;
+use crate::bias::{ReadGuard, WriteGuard};
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::format::{Epoch, Head};
@@ -9,7 +10,6 @@ use crate::log::{Reader, Repair, Slot};
 use crate::media::Barrier;
 use crate::space::group_of;
 use crate::table::{Cell, Flag};
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Engine {
@@ -51,7 +51,7 @@ impl Engine {
             drop(guard);
             let mut exclusive = cell.inode.write();
             self.load(node.ino, cell, &mut exclusive)?;
-            guard = RwLockWriteGuard::downgrade(exclusive);
+            guard = WriteGuard::downgrade(exclusive);
         }
         match &*guard {
             Some(inode) if inode.is(node) && self.table.is_current(node.ino, cell) => {
@@ -122,7 +122,7 @@ impl Engine {
 impl Cell {
     /// Takes the read lock.
     #[inline]
-    pub fn share(&self) -> Result<RwLockReadGuard<'_, Option<Inode>>> {
+    pub fn share(&self) -> Result<ReadGuard<'_, Option<Inode>>> {
         self.require_not_ours()?;
         Ok(self.inode.read())
     }

@@ -6,7 +6,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 /// Nanoseconds since 1970, as of the kernel's last tick.
 #[inline]
@@ -30,6 +31,34 @@ pub fn numa_node() -> Option<u32> {
     // SAFETY: the call fills in the two integers and ignores its third argument.
     let failed = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0usize) };
     (failed == 0).then_some(node)
+}
+
+static HAS_BARRIER: AtomicBool = AtomicBool::new(false);
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Asks for the use of [`barrier_on_all_threads`]. The first time, that takes some milliseconds.
+pub fn register_for_barrier() {
+    static REGISTER: Once = Once::new();
+    REGISTER.call_once(|| {
+        HAS_BARRIER.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed)
+    });
+}
+
+pub fn has_barrier() -> bool {
+    HAS_BARRIER.load(Relaxed)
+}
+
+/// Returns once every thread of the process has passed a full memory barrier.
+pub fn barrier_on_all_threads() {
+    if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+        // A filter has since forbidden the call. No store stays in a CPU's buffer for this long.
+        HAS_BARRIER.store(false, Relaxed);
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 static FORKS: AtomicU32 = AtomicU32::new(0);

@@ -5,12 +5,13 @@
 //! whoever has locked it checks that it still stands for the same inode.
 #![allow(unsafe_code)]
 
+use crate::bias::BiasedLock;
 use crate::format::{
     GROUP_SIZE, GROUP_SLOTS, INO_BITS, PAGE_SIZE, Page, SLOT_SIZE, slot_address, slot_ino,
 };
 use crate::index::Inode;
 use crate::media::prefetch;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use std::alloc::{self, Layout};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
@@ -25,7 +26,7 @@ const SINGLE_BLOCKS: usize = 8;
 #[repr(align(64))]
 pub struct Cell {
     /// `None` if the slot is free, or its inode has not been loaded.
-    pub inode: RwLock<Option<Inode>>,
+    pub inode: BiasedLock<Option<Inode>>,
     /// The count of pins, under the [`Flag`]s.
     state: AtomicU64,
 }

@@ -1,5 +1,6 @@
 //! Many changes as one operation.
 
+use crate::bias::WriteGuard;
 use crate::commit::{Op, Previews};
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
@@ -7,7 +8,6 @@ use crate::files::Access;
 use crate::index::Inode;
 use crate::space::Claim;
 use crate::{Node, Pool};
-use parking_lot::MutexGuard;
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,7 +24,7 @@ pub fn runs_on_this_thread() -> bool {
 /// thread, for an inode that it holds, gives `EDEADLK`.
 pub struct Transaction<'a> {
     op: RefCell<Op<'a>>,
-    _turn: MutexGuard<'a, ()>,
+    _turn: WriteGuard<'a, ()>,
 }
 
 impl Pool {
@@ -33,7 +33,7 @@ impl Pool {
         let engine = self.engine();
         require(!runs_on_this_thread(), Errno::EDEADLK)?;
         require(engine.accepts_changes(), Errno::EROFS)?;
-        let _turn = engine.transaction_turn.lock();
+        let _turn = engine.transaction_turn.write();
         RUNNING.set(true);
         let mut op = Op::new(engine, true);
         op.transaction = Some(Previews::default());

@@ -132,6 +132,20 @@ pub fn bursts() -> Phrase {
     (0..5u8, 4..70u8, 1..600usize, 0..900u64).prop_map(burst).boxed()
 }
 
+/// Appends to one file, and changes to the page that they end in, alone or in a transaction.
+pub fn small_steps() -> Phrase {
+    let step = || {
+        let data = || (1..900usize, any::<u8>()).prop_map(|(len, seed)| Data(len, seed));
+        prop_oneof![
+            6 => data().prop_map(|data| Op::Append("b", data)),
+            2 => (0..PAGE, data()).prop_map(|(offset, data)| Op::Write("b", offset, data)),
+            1 => (0..PAGE).prop_map(|size| Op::Truncate("b", size)),
+        ]
+    };
+    let steps = || vec(step(), 1..8);
+    prop_oneof![3 => steps(), 1 => one(steps().prop_map(Op::Commit)), 1 => one(steps().prop_map(Op::Abort))].boxed()
+}
+
 pub fn extents() -> Phrase {
     let how = select(vec![
         Allocate::Punch,

@@ -197,7 +197,7 @@ impl Op<'_> {
         for index in 0..new.draft.entries.len() {
             let lines = new.draft.lines_mut(new.draft.entries[index]);
             new.draft.entries[index].place =
-                log.append(&engine.volume, ino, lines, heading, &mut self.scratch.segments);
+                log.append(&engine.volume, ino, lines, heading, || self.scratch.segments.pop());
         }
         engine.volume.fence(Barrier::CleanedLog)?;
         replace_heads(&engine.volume, &[(slot, log.head(generation))])?;
@@ -209,7 +209,7 @@ impl Op<'_> {
             if is_busy {
                 log.expect_to_grow_like(&inode.log);
             }
-            for patch in &mut file.patches {
+            for patch in file.patches.iter_mut() {
                 *patch = Patch::new(
                     patch.offset,
                     patch.bytes().len(),

@@ -1,9 +1,9 @@
 //! An operation's hold on an inode.
 
+use crate::bias::WriteGuard;
 use crate::index::Inode;
 use crate::locks::Lock;
 use crate::table::Cell;
-use parking_lot::RwLockWriteGuard;
 use std::time::Duration;
 
 /// Long enough for a fair turn at a busy inode, and all that a would-be deadlock costs.
@@ -11,7 +11,7 @@ const PATIENCE: Duration = Duration::from_millis(2);
 
 pub struct Guard<'a> {
     pub cell: &'a Cell,
-    pub lock: RwLockWriteGuard<'a, Option<Inode>>,
+    pub lock: WriteGuard<'a, Option<Inode>>,
     /// This operation made the inode, and has not committed yet.
     pub created: bool,
     /// Its log got a new segment.
@@ -28,7 +28,7 @@ pub struct Guard<'a> {
 
 impl<'a> Guard<'a> {
     #[inline]
-    fn new(cell: &'a Cell, lock: RwLockWriteGuard<'a, Option<Inode>>) -> Guard<'a> {
+    fn new(cell: &'a Cell, lock: WriteGuard<'a, Option<Inode>>) -> Guard<'a> {
         Guard {
             cell,
             lock,

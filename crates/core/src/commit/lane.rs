@@ -4,15 +4,17 @@
 //! threads. Whoever holds them all has stopped every change.
 
 use super::Change;
+use crate::bias::{BiasedLock, WriteGuard};
 use crate::engine::Engine;
+use crate::error::Result;
 use crate::format::*;
-use crate::log::{Log, Slot};
+use crate::log::{Log, Segment, Slot};
 use crate::media::Barrier;
+use crate::ops::Tail;
 use crate::snapshot::{Graveyard, Timeline};
-use crate::space::{Batch, SlotSet};
+use crate::space::{Batch, Claim, SlotSet};
 use crate::volume::Volume;
 use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -34,12 +36,13 @@ pub struct Lane {
     pub dying: Vec<(Slot, Log)>,
     pub graveyard: Graveyard,
     pub changes: Vec<Change>,
+    pub tail: Tail,
 }
 
-pub type LaneGuard<'a> = MutexGuard<'a, Lane>;
+pub type LaneGuard<'a> = WriteGuard<'a, Lane>;
 
 pub struct Lanes {
-    lanes: Box<[CachePadded<Mutex<Lane>>]>,
+    lanes: Box<[CachePadded<BiasedLock<Lane>>]>,
     next_identity: CachePadded<AtomicU64>,
     /// In tests, operations take the lanes in turn: that repeats exactly, and uses them all.
     turn: Option<AtomicUsize>,
@@ -60,9 +63,10 @@ impl Lanes {
             dying: Vec::new(),
             graveyard: Graveyard::default(),
             changes: Vec::new(),
+            tail: Tail::default(),
         };
         Lanes {
-            lanes: stamps.iter().map(|stamp| Mutex::new(lane(stamp)).into()).collect(),
+            lanes: stamps.iter().map(|stamp| BiasedLock::new(lane(stamp)).into()).collect(),
             next_identity: AtomicU64::new(opens << IDENTITY_SHIFT | 1).into(),
             turn: in_turn.then(AtomicUsize::default),
         }
@@ -81,22 +85,22 @@ impl Lanes {
             .map_or_else(|| FAVOURITE.get(), |turn| turn.fetch_add(1, Relaxed) % self.len());
         self.lanes
             .get(wanted)
-            .and_then(|lane| lane.try_lock())
+            .and_then(|lane| lane.try_write())
             .unwrap_or_else(|| self.search(wanted))
     }
 
     #[cold]
     fn search(&self, wanted: usize) -> LaneGuard<'_> {
         let mut candidates = (wanted..wanted + self.len()).map(|index| index % self.len());
-        let lane = candidates.find_map(|index| self.lanes[index].try_lock());
-        let lane = lane.unwrap_or_else(|| self.lanes[wanted % self.len()].lock());
+        let lane = candidates.find_map(|index| self.lanes[index].try_write());
+        let lane = lane.unwrap_or_else(|| self.lanes[wanted % self.len()].write());
         FAVOURITE.set(lane.stamp.lane() as usize);
         lane
     }
 
     /// Each lane in turn. Collect them to hold them all.
     pub fn each(&self) -> impl Iterator<Item = LaneGuard<'_>> {
-        self.lanes.iter().map(|lane| lane.lock())
+        self.lanes.iter().map(|lane| lane.write())
     }
 }
 
@@ -138,7 +142,12 @@ impl Lane {
         }
     }
 
-    pub fn release_segments(&mut self, engine: &Engine, segments: &[crate::log::Segment]) {
+    pub fn take_segment(&mut self, engine: &Engine, claim: Claim) -> Result<Segment> {
+        let pages = self.batch.take_pair(&engine.space, &engine.volume.layout, claim)?;
+        Ok(Segment { pages, identity: self.identity(&engine.lanes) })
+    }
+
+    pub fn release_segments(&mut self, engine: &Engine, segments: &[Segment]) {
         for segment in segments {
             engine
                 .space

@@ -1,24 +1,26 @@
-//! The commit of one entry to one log that has room for it.
+//! The commit of one entry to one log.
 //!
 //! It is the protocol's one-log case without an [`Op`](super::Op): no set of locks, no draft and
 //! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
 
 use super::LaneGuard;
 use crate::Node;
+use crate::bias::WriteGuard;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::{LINE_SIZE, flag};
 use crate::index::{Inode, Origin};
 use crate::log::{Entry, Heading};
 use crate::media::Barrier;
-use parking_lot::RwLockWriteGuard;
+use crate::space::Claim;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Lone<'e> {
     engine: &'e Engine,
     ino: u64,
     lane: LaneGuard<'e>,
-    guard: RwLockWriteGuard<'e, Option<Inode>>,
+    guard: WriteGuard<'e, Option<Inode>>,
+    is_overdue: bool,
 }
 
 #[repr(align(64))]
@@ -35,7 +37,7 @@ impl Engine {
         let is_plain = self.accepts_changes()
             && self.volume.media.losses() == 0
             && self.table.is_current(node.ino, cell);
-        is_plain.then_some(Lone { engine: self, ino: node.ino, lane, guard })
+        is_plain.then_some(Lone { engine: self, ino: node.ino, lane, guard, is_overdue: false })
     }
 }
 
@@ -45,16 +47,25 @@ impl Lone<'_> {
         (self.guard.as_mut().expect("it was loaded when it was locked"), &mut self.lane)
     }
 
-    /// `entry` takes at most `LEN` bytes, and no more than the log has room for.
+    /// `entry` takes at most `LEN` bytes. `None` says that it has stored nothing, for lack of space.
     #[inline(always)]
-    pub fn commit<const LEN: usize>(mut self, entry: Entry<'_>) -> Result<()> {
+    pub fn commit<const LEN: usize>(&mut self, entry: Entry<'_>) -> Option<Result<()>> {
         let (engine, ino) = (self.engine, self.ino);
         let ((inode, lane), volume) = (self.parts(), &engine.volume);
-        let (stamp, epoch, mut lines) = (lane.next_stamp(), lane.timeline.epoch, Lines([0; LEN]));
-        let len = entry.encode_into(&mut lines.0, epoch) * LINE_SIZE;
-        let heading = Heading { stamp, epoch: None, flags: flag::FIRST | flag::LAST };
-        let place = inode.log.append_here(volume, ino, &mut lines.0[..len], heading);
-        volume.fence(Barrier::Commit)?;
+        let (epoch, mut buffer) = (lane.timeline.epoch, Lines([0; LEN]));
+        let lines = entry.encode_into(&mut buffer.0, epoch);
+        let spills = lines > inode.log.room().into();
+        let spare =
+            if spills { Some(lane.take_segment(engine, Claim::Growth).ok()?) } else { None };
+
+        let heading =
+            Heading { stamp: lane.next_stamp(), epoch: None, flags: flag::FIRST | flag::LAST };
+        let encoded = &mut buffer.0[..lines * LINE_SIZE];
+        let place = inode.log.append(volume, ino, encoded, heading, || spare);
+        inode.log.fail_if_lost(volume, ino, place, lines);
+        if let Err(errno) = volume.fence(Barrier::Commit) {
+            return Some(Err(errno));
+        }
         lane.mark_finished(volume);
 
         if engine.watched.load(Relaxed) {
@@ -64,6 +75,17 @@ impl Lone<'_> {
         inode.apply(entry, origin, |old, death| {
             lane.end_reference(engine, old.page, old.birth()..death)
         });
-        Ok(())
+        self.is_overdue = spills && engine.chores.review(ino, inode, true);
+        Some(Ok(()))
+    }
+
+    /// Unlocks, and then does the cleaning that the background could not.
+    #[inline]
+    pub fn finish(self) {
+        let Lone { engine, ino, lane, guard, is_overdue } = self;
+        drop((lane, guard));
+        if is_overdue {
+            engine.clean_or_log(ino);
+        }
     }
 }

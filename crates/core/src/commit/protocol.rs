@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::*;
 use crate::index::Origin;
-use crate::log::{Heading, Segment, take_room};
+use crate::log::{Heading, take_room};
 use crate::media::Barrier;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -72,10 +72,8 @@ impl Op<'_> {
     pub fn reserve_segments(&mut self, count: usize) -> Result<()> {
         let (engine, claim) = (self.engine, self.claim);
         while self.scratch.segments.len() < count {
-            let lane = self.lane()?;
-            let pages = lane.batch.take_pair(&engine.space, &engine.volume.layout, claim)?;
-            let identity = lane.identity(&engine.lanes);
-            self.scratch.segments.push(Segment { pages, identity });
+            let segment = self.lane()?.take_segment(engine, claim)?;
+            self.scratch.segments.push(segment);
         }
         Ok(())
     }
@@ -119,18 +117,11 @@ impl Op<'_> {
                 inode.log.slot(*ino).create(volume, inode.generation);
             }
             let (lines, segments) = (scratch.draft.lines_mut(drafted), inode.log.segments().len());
-            let place = inode.log.append(
-                volume,
-                *ino,
-                lines,
-                Heading { flags, ..heading },
-                &mut scratch.segments,
-            );
+            let place = inode.log.append(volume, *ino, lines, Heading { flags, ..heading }, || {
+                scratch.segments.pop()
+            });
             scratch.draft.entries[index].place = place;
-            if volume.media.losses() > 0 && inode.log.is_lost_at(volume, *ino, place, drafted.lines)
-            {
-                volume.media.fail("both copies of a log lie in bad memory");
-            }
+            inode.log.fail_if_lost(volume, *ino, place, drafted.lines.into());
             guard.grew |= place.segment as usize > segments;
         }
     }

@@ -48,7 +48,7 @@ impl Inode {
         match (entry, &mut self.content) {
             (Entry::Pages(pages, records), Content::File(file)) => {
                 let first = pages.first_index.get();
-                file.drop_patches(first..first + records.len() as u64);
+                file.patches.remove(first..first + records.len() as u64);
                 file.pages.update(first, records, |record, old| {
                     let new = PageRef::new(record, origin.epoch);
                     match old {
@@ -70,7 +70,7 @@ impl Inode {
             }
             (Entry::Punch(punch), Content::File(file)) => {
                 let range = punch.first_index.get()..punch.end_index.get();
-                file.drop_patches(range.clone());
+                file.patches.remove(range.clone());
                 file.pages.remove(range, |old| died(old, death));
                 self.attributes.size = punch.size;
                 self.modified(punch.time.get());

@@ -6,14 +6,16 @@ mod name_table;
 mod names;
 mod page_ref;
 mod pages;
+mod patches;
 mod replay;
 mod undo;
 
 pub use apply::Origin;
-pub use file::{File, MAX_PATCHES, Patch};
+pub use file::File;
 pub use names::{Child, Names};
 pub use page_ref::{PageRef, State};
 pub use pages::PageMap;
+pub use patches::{MAX_PATCHES, Patch, Patches};
 pub use replay::Replay;
 pub use undo::Undo;
 

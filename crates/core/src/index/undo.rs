@@ -1,6 +1,6 @@
 //! Takes back an entry that a transaction applied in order to read its own changes.
 
-use super::{Child, Content, Inode, PageRef, Patch};
+use super::{Child, Content, Inode, PageRef, Patches};
 use crate::format::{Attributes, Epoch};
 use crate::log::Entry;
 use smallvec::SmallVec;
@@ -15,7 +15,7 @@ pub struct Undo {
 
 enum Overwritten {
     Nothing,
-    Pages { range: Range<u64>, pages: SmallVec<[(u64, PageRef); 1]>, patches: SmallVec<[Patch; 1]> },
+    Pages { range: Range<u64>, pages: SmallVec<[(u64, PageRef); 1]>, patches: Patches },
     Name(Box<[u8]>, Option<Child>),
     Xattr(Box<[u8]>, Option<Vec<u8>>),
 }

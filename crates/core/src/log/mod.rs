@@ -179,27 +179,27 @@ impl Log {
         ([starts[0] + offset, starts[1] + offset], identity)
     }
 
-    /// Whether both copies of an entry lie in memory that is known to be bad.
-    #[cold]
-    pub fn is_lost_at(&self, volume: &Volume, ino: u64, place: Place, lines: u8) -> bool {
-        self.locate(ino, place)
-            .0
-            .into_iter()
-            .all(|copy| volume.is_lost(copy, usize::from(lines) * LINE_SIZE))
+    /// Fails the next fence if both copies of an entry went to memory that is known to be bad.
+    #[inline]
+    pub fn fail_if_lost(&self, volume: &Volume, ino: u64, place: Place, lines: usize) {
+        let is_lost = |copy| volume.is_lost(copy, lines * LINE_SIZE);
+        if volume.media.losses() > 0 && self.locate(ino, place).0.into_iter().all(is_lost) {
+            volume.media.fail("both copies of a log lie in bad memory");
+        }
     }
 
-    /// Appends a drafted entry. `spare` must hold the segments that [`take_room`] asked for.
-    #[inline]
+    /// Appends a drafted entry. `spare` must give a segment if [`take_room`] asked for one.
+    #[inline(always)]
     pub fn append(
         &mut self,
         volume: &Volume,
         ino: u64,
         entry: &mut [u8],
         mut heading: Heading,
-        spare: &mut Vec<Segment>,
+        spare: impl FnOnce() -> Option<Segment>,
     ) -> Place {
         if entry.len() / LINE_SIZE > self.room().into() {
-            let next = spare.pop().expect("segments are reserved before the first append");
+            let next = spare().expect("segments are reserved before the first append");
             self.link(volume, ino, next, heading);
             if heading.stamp != Stamp::NONE {
                 heading.flags &= !flag::FIRST;
@@ -225,7 +225,7 @@ impl Log {
 
     /// Appends an entry that the last segment has room for.
     #[inline(always)]
-    pub fn append_here(
+    fn append_here(
         &mut self,
         volume: &Volume,
         ino: u64,

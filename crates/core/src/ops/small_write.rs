@@ -44,7 +44,7 @@ impl Engine {
         let mut lone = self.lone(node, |inode| {
             offset = if flags.append { inode.size() } else { offset };
             offset.is_multiple_of(PAGE)
-                && plain_file(inode, offset, 1).is_some_and(|file| !file.pages.has_unwritten())
+                && plain_file(inode, offset).is_some_and(|file| !file.pages.has_unwritten())
         })?;
         let ((inode, lane), index, end) = (lone.parts(), offset / PAGE, offset + PAGE);
         // After the copy, this fetch would queue behind its stores.
@@ -57,12 +57,16 @@ impl Engine {
             min_size: end.into(),
             first_index: index.into(),
         };
-        if self.volume.media.losses() > 0 {
-            // The page may have been poisoned.
-            lane.batch.release(&self.space, page);
-            return self.volume.fence(crate::Barrier::Abort).err().map(Err);
-        }
-        Some(lone.commit::<LINE_SIZE>(Entry::Pages(&pages, &[record])).map(|()| end))
+        let may_be_poisoned = self.volume.media.losses() > 0;
+        let entry = Entry::Pages(&pages, &[record]);
+        let Some(outcome) = (if may_be_poisoned { None } else { lone.commit::<LINE_SIZE>(entry) })
+        else {
+            let fenced = self.volume.fence(crate::Barrier::Abort);
+            lone.parts().1.batch.release(&self.space, page);
+            return fenced.err().map(Err);
+        };
+        lone.finish();
+        Some(outcome.map(|()| end))
     }
 
     fn write_inline(
@@ -72,11 +76,11 @@ impl Engine {
         bytes: &[u8],
         flags: WriteFlags,
     ) -> Option<Result<u64>> {
-        let lone = self.lone(node, |inode| {
+        let mut lone = self.lone(node, |inode| {
             offset = if flags.append { inode.size() } else { offset };
             let (index, piece) =
                 (offset / PAGE, [Piece { start: (offset % PAGE) as usize, bytes }]);
-            plain_file(inode, offset, inline_lines(bytes.len())).is_some_and(|file| {
+            plain_file(inode, offset).is_some_and(|file| {
                 piece[0].end() <= PAGE_SIZE
                     && !file.is_crowded()
                     && inode.takes_inline(file, index, &piece, 0)
@@ -84,18 +88,19 @@ impl Engine {
             })
         })?;
         let inline = Inline { time: self.clock.now().into(), offset: offset.into() };
-        Some(
-            lone.commit::<{ INLINE_LINES * LINE_SIZE }>(Entry::Inline(&inline, bytes))
-                .map(|()| offset + bytes.len() as u64),
-        )
+        let before = lone.parts().0.log.revision();
+        let outcome = lone.commit::<{ INLINE_LINES * LINE_SIZE }>(Entry::Inline(&inline, bytes))?;
+        let (inode, lane) = lone.parts();
+        lane.tail.note([before, inode.log.revision()], offset, bytes);
+        lone.finish();
+        Some(outcome.map(|()| offset + bytes.len() as u64))
     }
 }
 
-/// The contents, if a write at `offset` can neither fail nor need more than `lines` of the log.
+/// The contents, if a write at `offset` can fail only for lack of space.
 #[inline]
-fn plain_file(inode: &Inode, offset: u64, lines: usize) -> Option<&crate::index::File> {
+fn plain_file(inode: &Inode, offset: u64) -> Option<&crate::index::File> {
     let is_plain = offset < MAX_FILE_SIZE
-        && lines <= inode.log.room().into()
         && inode.attributes.mode.get() & (SET_UID | SET_GID) == 0
         && inode.extras().is_none_or(|extras| extras.leases.is_empty());
     inode.regular_file().ok().filter(|_| is_plain)

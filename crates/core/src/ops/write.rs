@@ -76,6 +76,7 @@ impl Op<'_> {
         if self.is_pressed {
             self.claim_for_overwrite(held, pages.clone())?;
         }
+        let before = self.inode(held).log.revision();
         let mut writer = Writer::new(self, held, time, end);
         match copied {
             Some(records) => {
@@ -90,6 +91,10 @@ impl Op<'_> {
         }
         writer.finish();
         self.publish()?;
+        let after = self.inode(held).log.revision();
+        if let (Some(lane), None, ..PAGE_SIZE) = (&mut self.lane, &self.transaction, data.len()) {
+            lane.tail.note([before, after], offset, data);
+        }
         Ok(end)
     }
 

@@ -169,18 +169,21 @@ impl<'a, 'e> Writer<'a, 'e> {
 
     /// Writes a whole page that has `pieces` over the old contents.
     pub fn merge(&mut self, index: u64, pieces: &[Piece<'_>]) -> Result<()> {
+        self.op.lane()?;
         let (contents, mut page) = (self.contents()?, Aligned([0; PAGE_SIZE]));
+        // What a transaction has changed does not show in the log's revision.
+        let lane = self.op.lane.as_ref().filter(|_| self.op.transaction.is_none());
+        let tail = lane.and_then(|lane| lane.tail.on_page(&contents.inode.log, index));
+        let pieces = tail.iter().chain(pieces);
         // Not reading what is all replaced also lets a write replace a damaged page.
         let old_len = contents.inode.size().saturating_sub(index * PAGE).min(PAGE) as usize;
         let covered = pieces
-            .iter()
+            .clone()
             .fold(0, |end, piece| if piece.start <= end { end.max(piece.end()) } else { end });
         if covered < old_len {
             contents.read_durable_page(index, &mut page.0, false)?;
         }
-        pieces
-            .iter()
-            .for_each(|piece| page.0[piece.start..piece.end()].copy_from_slice(piece.bytes));
+        pieces.for_each(|piece| page.0[piece.start..piece.end()].copy_from_slice(piece.bytes));
         self.pages(index, std::slice::from_ref(&page.0))
     }
 

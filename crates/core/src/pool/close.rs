@@ -40,10 +40,10 @@ impl Handle {
             return Ok(());
         }
         // The turn is one for each pool, and this thread's transaction may be on another.
-        let turn = engine.transaction_turn.try_lock();
+        let turn = engine.transaction_turn.try_write();
         require(turn.is_some() || !transaction::runs_on_this_thread(), Errno::EDEADLK)?;
         let (_turn, mut threads) =
-            (turn.unwrap_or_else(|| engine.transaction_turn.lock()), self.threads.lock());
+            (turn.unwrap_or_else(|| engine.transaction_turn.write()), self.threads.lock());
         if engine.require_open().is_err() {
             return Ok(());
         }

@@ -98,7 +98,7 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
             ino,
             draft.lines_mut(draft.entries[0]),
             heading,
-            &mut Vec::new(),
+            || None,
         );
     }
     volume.publish_after(Barrier::Format, volume.superblock).map(drop)

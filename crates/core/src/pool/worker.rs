@@ -56,6 +56,7 @@ fn work(engine: &Engine) {
     }) {
         if engine.flush_marks(&mut marks) {
             last_change = Instant::now();
+            crate::os::register_for_barrier();
         }
         if let Some(ino) = due {
             engine.clean_or_log(ino);

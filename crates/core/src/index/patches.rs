@@ -1,0 +1,103 @@
+//! The small writes that still lie in a file's log.
+
+use crate::format::PAGE_SIZE;
+use crate::log::Place;
+use std::num::NonZeroU16;
+use std::ops::{Deref, DerefMut, Range};
+use std::slice;
+use thin_vec::ThinVec;
+
+/// A file keeps no more inline writes than this, so that searching them stays cheap.
+pub const MAX_PATCHES: usize = 64;
+
+/// An inline write. It lies within one page, on top of that page and of the earlier patches.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Patch {
+    pub offset: u64,
+    segment: u32,
+    len: NonZeroU16,
+    line: u8,
+}
+
+impl Patch {
+    #[inline]
+    pub fn new(offset: u64, len: usize, place: Place) -> Patch {
+        let len = NonZeroU16::new(len as u16).expect("an inline write is never empty");
+        Patch { offset, segment: place.segment, len, line: place.line }
+    }
+
+    #[inline]
+    pub fn index(&self) -> u64 {
+        self.offset / PAGE_SIZE as u64
+    }
+
+    /// The bytes that it covers within its page.
+    #[inline]
+    pub fn bytes(&self) -> Range<usize> {
+        let start = (self.offset % PAGE_SIZE as u64) as usize;
+        start..start + usize::from(self.len.get())
+    }
+
+    #[inline]
+    pub fn place(&self) -> Place {
+        Place { segment: self.segment, line: self.line }
+    }
+}
+
+/// Oldest first. It is no larger than one patch, which a tiny file thus keeps without allocating.
+#[derive(Clone)]
+pub enum Patches {
+    One(Patch),
+    Any(ThinVec<Patch>),
+}
+
+impl Default for Patches {
+    #[inline]
+    fn default() -> Patches {
+        Patches::Any(ThinVec::new())
+    }
+}
+
+impl Patches {
+    #[inline]
+    pub fn push(&mut self, patch: Patch) {
+        match self {
+            Patches::Any(all) if all.capacity() > 0 => all.push(patch),
+            Patches::Any(_) => *self = Patches::One(patch),
+            Patches::One(first) => *self = Patches::Any([*first, patch].into()),
+        }
+    }
+
+    /// Drops those on the pages in `range`.
+    #[inline]
+    pub fn remove(&mut self, range: Range<u64>) {
+        match self {
+            Patches::One(only) if range.contains(&only.index()) => *self = Patches::default(),
+            Patches::Any(all) if !all.is_empty() => {
+                all.retain(|patch| !range.contains(&patch.index()))
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Deref for Patches {
+    type Target = [Patch];
+
+    #[inline]
+    fn deref(&self) -> &[Patch] {
+        match self {
+            Patches::One(only) => slice::from_ref(only),
+            Patches::Any(all) => all,
+        }
+    }
+}
+
+impl DerefMut for Patches {
+    fn deref_mut(&mut self) -> &mut [Patch] {
+        match self {
+            Patches::One(only) => slice::from_mut(only),
+            Patches::Any(all) => all,
+        }
+    }
+}
