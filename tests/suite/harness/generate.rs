@@ -132,18 +132,26 @@ pub fn bursts() -> Phrase {
     (0..5u8, 4..70u8, 1..600usize, 0..900u64).prop_map(burst).boxed()
 }
 
-/// Appends to one file, and changes to the page that they end in, alone or in a transaction.
+/// Appends to a short file and changes to what they wrote, alone or in a transaction.
 pub fn small_steps() -> Phrase {
     let step = || {
-        let data = || (1..900usize, any::<u8>()).prop_map(|(len, seed)| Data(len, seed));
+        let data = || (1..400usize, any::<u8>()).prop_map(|(len, seed)| Data(len, seed));
         prop_oneof![
             6 => data().prop_map(|data| Op::Append("b", data)),
-            2 => (0..PAGE, data()).prop_map(|(offset, data)| Op::Write("b", offset, data)),
-            1 => (0..PAGE).prop_map(|size| Op::Truncate("b", size)),
+            3 => (0..1000u64, data()).prop_map(|(offset, data)| Op::Write("b", offset, data)),
+            1 => (0..1000u64).prop_map(|size| Op::Truncate("b", size)),
         ]
     };
-    let steps = || vec(step(), 1..8);
-    prop_oneof![3 => steps(), 1 => one(steps().prop_map(Op::Commit)), 1 => one(steps().prop_map(Op::Abort))].boxed()
+    let together = || vec(step(), 1..4);
+    let batch = (0..1000u64, 1..100usize)
+        .prop_map(|(offset, len)| Op::WriteBatch("b", vec![(offset, Data(len, 9))], None));
+    let any = prop_oneof![
+        12 => step(),
+        2 => batch,
+        2 => together().prop_map(Op::Commit),
+        1 => together().prop_map(Op::Abort),
+    ];
+    vec(any, 1..16).prop_map(|steps| [vec![Op::Truncate("b", 0)], steps].concat()).boxed()
 }
 
 pub fn extents() -> Phrase {
