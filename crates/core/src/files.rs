@@ -15,6 +15,14 @@ pub trait Access {
     fn write_small(&self, _: Node, _: u64, _: &[u8], _: WriteFlags) -> Option<Result<u64>> {
         None
     }
+    /// Kept out of line, so that the shortcut does not pay for its frame.
+    #[inline(never)]
+    fn write_any(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
+        if self.engine().buffer.is_some() {
+            self.engine().make_buffer_room(data.len());
+        }
+        self.change(|op| op.write(node, offset, data, flags))
+    }
     /// A read found the inode's access time out of date.
     fn accessed(&self, node: Node);
 
@@ -78,13 +86,12 @@ pub trait Files: Access {
     }
 
     /// Writes all of `data` or nothing, and returns the offset after it.
+    #[inline]
     fn write(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
-        if let Some(end) = self.write_small(node, offset, data, flags).transpose()? {
-            return Ok(end);
-        } else if self.engine().buffer.is_some() {
-            self.engine().make_buffer_room(data.len());
+        match self.write_small(node, offset, data, flags) {
+            Some(outcome) => Ok(outcome?),
+            None => self.write_any(node, offset, data, flags),
         }
-        self.change(|op| op.write(node, offset, data, flags))
     }
 
     /// Replaces a file's contents.

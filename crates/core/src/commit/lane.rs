@@ -77,7 +77,7 @@ impl Lanes {
     }
 
     /// The thread's usual lane, or else any that is free.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self) -> LaneGuard<'_> {
         let wanted = self
             .turn
@@ -112,7 +112,7 @@ impl Lane {
     }
 
     /// Notes, with a cached store, that its last operation has passed its last fence.
-    #[inline]
+    #[inline(always)]
     pub fn mark_finished(&mut self, volume: &Volume) {
         let mark = finished_mark_address(volume.layout.homes[0], self.stamp.lane());
         volume.media.store_word(mark, self.stamp.to_word(volume.key));
@@ -133,7 +133,7 @@ impl Lane {
     }
 
     /// Ends a reference to a page. The page stays for as long as a snapshot sees the reference.
-    #[inline]
+    #[inline(always)]
     pub fn end_reference(&mut self, engine: &Engine, page: Page, life: Range<Epoch>) {
         if self.timeline.sees(&life) {
             self.graveyard.pages.push((page, life));

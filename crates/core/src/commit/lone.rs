@@ -28,7 +28,7 @@ struct Lines<const LEN: usize>([u8; LEN]);
 
 impl Engine {
     /// Locks an inode and a lane, if the inode is loaded and free and nothing unusual is going on.
-    #[inline]
+    #[inline(always)]
     pub fn lone(&self, node: Node, suits: impl FnOnce(&Inode) -> bool) -> Option<Lone<'_>> {
         let cell = self.table.get(node.ino).filter(|_| self.accepts_changes())?;
         let guard = cell.inode.try_write()?;
@@ -42,7 +42,7 @@ impl Engine {
 }
 
 impl Lone<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn parts(&mut self) -> (&mut Inode, &mut super::Lane) {
         (self.guard.as_mut().expect("it was loaded when it was locked"), &mut self.lane)
     }
@@ -80,10 +80,11 @@ impl Lone<'_> {
     }
 
     /// Unlocks, and then does the cleaning that the background could not.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self) {
         let Lone { engine, ino, lane, guard, is_overdue } = self;
-        drop((lane, guard));
+        drop(lane);
+        drop(guard);
         if is_overdue {
             engine.clean_or_log(ino);
         }

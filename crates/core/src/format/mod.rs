@@ -30,7 +30,7 @@ impl Key {
     #[inline(always)]
     pub fn check(self, identity: u64, place: Address, bytes: &[u8]) -> u64 {
         let seed = mix(self.0 ^ identity).wrapping_add(place.0);
-        xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed)
+        twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes)
     }
 }
 

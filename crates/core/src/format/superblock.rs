@@ -99,7 +99,7 @@ pub mod role {
 
 impl Superblock {
     pub fn expected_checksum(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(&self.as_bytes()[16..])
+        twox_hash::XxHash3_64::oneshot(&self.as_bytes()[16..])
     }
 
     /// Whether this is a whole superblock that was written at `offset`.

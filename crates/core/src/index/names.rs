@@ -76,7 +76,7 @@ impl Names {
 
     #[inline]
     fn hash(&self, text: &[u8]) -> u64 {
-        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(text, self.seed);
+        let hash = twox_hash::XxHash3_64::oneshot_with_seed(self.seed, text);
         #[cfg(test)]
         let hash = if self.seed == tests::COLLIDING { hash >> 52 << 52 } else { hash };
         (hash >> 1 & !COLLISIONS).max(COLLISIONS + 1)

@@ -59,17 +59,23 @@ impl Default for Patches {
 }
 
 impl Patches {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, patch: Patch) {
         match self {
             Patches::Any(all) if all.capacity() > 0 => all.push(patch),
-            Patches::Any(_) => *self = Patches::One(patch),
-            Patches::One(first) => *self = Patches::Any([*first, patch].into()),
+            _ => self.push_onto_few(patch),
+        }
+    }
+
+    fn push_onto_few(&mut self, patch: Patch) {
+        *self = match *self {
+            Patches::One(first) => Patches::Any([first, patch].into()),
+            Patches::Any(_) => Patches::One(patch),
         }
     }
 
     /// Drops those on the pages in `range`.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, range: Range<u64>) {
         match self {
             Patches::One(only) if range.contains(&only.index()) => *self = Patches::default(),

@@ -36,7 +36,14 @@ static WATCHED: [Watched; MAX_REGIONS] = [const {
     }
 }; MAX_REGIONS];
 
+static HAS_HAPPENED: AtomicBool = AtomicBool::new(false);
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+
+/// Whether any mapping has ever had a loss.
+#[inline]
+pub fn has_happened() -> bool {
+    HAS_HAPPENED.load(Acquire)
+}
 
 /// Catches the faults of one mapping until it is dropped.
 pub struct Watch(&'static Watched);
@@ -105,6 +112,7 @@ impl Watched {
         if address.wrapping_sub(base) >= len {
             return false;
         }
+        HAS_HAPPENED.store(true, Release);
         let index = self.count.fetch_add(1, AcqRel).min(MAX_LOSSES);
         let size =
             if index < MAX_LOSSES { self.granule.load(Relaxed) } else { len.next_power_of_two() };

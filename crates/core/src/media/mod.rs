@@ -38,6 +38,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{ptr, slice};
 
+const CHECKED: &str = "addresses are checked when they are read from the pool";
+
 pub type PageBytes = [u8; PAGE_SIZE];
 
 /// A page of DRAM that no vector access straddles a line of.
@@ -54,6 +56,10 @@ pub struct Stretch {
 pub struct Media {
     regions: Vec<Region>,
     stretches: Vec<Stretch>,
+    /// The first stretch, which in most pools is the only one, and needs no search.
+    first: Mapped,
+    /// Whether the kernel lists bad blocks in any region.
+    lists_bad: bool,
     routine: Routine,
     code: routine::Code,
     tap: Option<Arc<dyn Tap>>,
@@ -61,6 +67,17 @@ pub struct Media {
     /// Set when durability can no longer be promised.
     failed: AtomicBool,
 }
+
+/// The pool's addresses from zero to `len`, in a region's mapping.
+struct Mapped {
+    base: *mut u8,
+    len: u64,
+}
+
+// SAFETY: it only repeats a part of a `Region`.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
 
 /// Where an address lies.
 #[derive(Clone, Copy)]
@@ -87,11 +104,19 @@ impl Media {
         };
         let needs_msync = regions.iter().any(|region| region.durability == Durability::Msync);
         let failed = AtomicBool::new(false);
-        Ok(Media { regions, stretches: Vec::new(), routine, code, tap, needs_msync, failed })
+        let lists_bad = regions.iter().any(|region| !region.bad.is_empty());
+        let (stretches, first) = (Vec::new(), Mapped { base: ptr::null_mut(), len: 0 });
+        Ok(Media { regions, stretches, first, lists_bad, routine, code, tap, needs_msync, failed })
     }
 
     pub fn arrange(&mut self, stretches: Vec<Stretch>) {
         self.stretches = stretches;
+        if let (Some(Spot { region, offset, .. }), [first, ..]) =
+            (self.find(Address(0)), &*self.stretches)
+        {
+            let len = first.addresses.end.min(region.len().saturating_sub(offset));
+            self.first = Mapped { base: region.at(offset.min(region.len()), len as usize), len };
+        }
     }
 
     pub fn regions(&self) -> &[Region] {
@@ -121,17 +146,58 @@ impl Media {
 
     #[inline]
     fn spot(&self, address: Address) -> Spot<'_> {
-        self.find(address).expect("addresses are checked when they are read from the pool")
+        self.find(address).expect(CHECKED)
+    }
+
+    /// A pointer to `len` bytes. `None` in a missing member, and outside the pool.
+    #[inline(always)]
+    fn reach(&self, address: Address, len: usize) -> Option<*mut u8> {
+        match address.0.checked_add(len as u64) {
+            Some(end) if end <= self.first.len => {
+                Some(self.first.base.wrapping_add(address.0 as usize))
+            }
+            _ => self.search(address, len),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, address: Address, len: usize) -> Option<*mut u8> {
+        self.find(address).map(|spot| spot.region.at(spot.offset, len))
+    }
+
+    /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
+    #[inline(always)]
+    fn store<R>(
+        &self,
+        to: Address,
+        bytes: &[u8],
+        align: usize,
+        store: impl FnOnce(*mut u8) -> R,
+    ) -> R {
+        let pointer = self.reach(to, bytes.len()).expect(CHECKED);
+        assert!((pointer.addr() | bytes.len()).is_multiple_of(align));
+        let outcome = store(pointer);
+        if let Some(tap) = &self.tap {
+            self.tell(&**tap, to, bytes, align < LINE_SIZE);
+        }
+        outcome
+    }
+
+    #[inline(never)]
+    fn tell(&self, tap: &dyn Tap, to: Address, bytes: &[u8], is_cached: bool) {
+        let Spot { device, offset, .. } = self.spot(to);
+        tap.store(device, offset, bytes, is_cached);
     }
 
     /// Stores whole lines. They are durable after this thread's next fence.
-    #[inline]
+    #[inline(always)]
     pub fn stream(&self, to: Address, lines: &[u8]) {
-        let Spot { device, offset, .. } = self.spot(to);
-        self.stream_to_device(device, offset, lines);
+        // SAFETY: `store` checks the range, and that it is whole lines.
+        self.store(to, lines, LINE_SIZE, |to| unsafe {
+            (self.code.stream)(to, lines.as_ptr(), lines.len())
+        })
     }
 
-    #[inline]
     pub fn stream_to_device(&self, device: usize, offset: u64, lines: &[u8]) {
         assert!((offset as usize | lines.len()).is_multiple_of(LINE_SIZE));
         let to = self.regions[device].at(offset, lines.len());
@@ -143,29 +209,21 @@ impl Media {
     }
 
     /// Stores a page like [`Media::stream`], and returns its CRC.
-    #[inline]
+    #[inline(always)]
     pub fn stream_page(&self, to: Page, bytes: &PageBytes) -> u32 {
-        let Spot { region, device, offset } = self.spot(to.address());
-        // SAFETY: `at` checks the page, which is aligned.
-        let crc = unsafe {
-            (self.code.stream_page)(region.at(offset, PAGE_SIZE), bytes.as_ptr(), ptr::null())
-        };
-        if let Some(tap) = &self.tap {
-            tap.store(device, offset, bytes, false);
-        }
-        crc
+        // SAFETY: `store` checks the page.
+        self.store(to.address(), bytes, LINE_SIZE, |to| unsafe {
+            (self.code.stream_page)(to, bytes.as_ptr(), ptr::null())
+        })
     }
 
     /// Stores a word through the cache: durable at some time, or after a flush and a fence.
-    #[inline]
+    #[inline(always)]
     pub fn store_word(&self, to: Address, word: u64) {
-        let Spot { region, device, offset } = self.spot(to);
-        assert!(offset.is_multiple_of(8));
-        // SAFETY: `at` checks the word, which is aligned.
-        unsafe { AtomicU64::from_ptr(region.at(offset, 8).cast()) }.store(word.to_le(), Relaxed);
-        if let Some(tap) = &self.tap {
-            tap.store(device, offset, &word.to_le_bytes(), true);
-        }
+        // SAFETY: `store` checks the word, and that it is aligned.
+        self.store(to, &word.to_le_bytes(), 8, |to| {
+            unsafe { AtomicU64::from_ptr(to.cast()) }.store(word.to_le(), Relaxed)
+        })
     }
 
     pub fn flush(&self, address: Address, len: usize, why: Barrier) {
@@ -185,7 +243,7 @@ impl Media {
     }
 
     /// Makes this thread's stores and flushes durable. After a failure, every fence fails.
-    #[inline]
+    #[inline(always)]
     pub fn fence(&self, why: Barrier) -> Result<()> {
         cpu::fence();
         if let Some(tap) = &self.tap {
@@ -290,14 +348,12 @@ impl Media {
 
     #[inline]
     fn ahead(&self, next: Option<Page>, otherwise: *const u8) -> *const u8 {
-        let spot = next.and_then(|next| self.find(next.address()));
-        spot.map_or(otherwise, |spot| spot.region.at(spot.offset, PAGE_SIZE))
+        next.and_then(|next| self.reach(next.address(), PAGE_SIZE)).map_or(otherwise, |next| next)
     }
 
     #[inline]
     pub fn prefetch(&self, address: Address, len: usize) {
-        if let Some(Spot { region, offset, .. }) = self.find(address) {
-            let start = region.at(offset, len);
+        if let Some(start) = self.reach(address, len) {
             (0..len).step_by(LINE_SIZE).for_each(|line| prefetch(start.wrapping_add(line)));
         }
     }
@@ -306,8 +362,8 @@ impl Media {
     /// neighbour, whose entries lie beside its own, as a line of the page would have to be evicted.
     #[inline]
     pub fn translate_ahead(&self, page: Page) {
-        if let Some(Spot { region, offset, .. }) = self.find(Page(page.0 ^ 1).address()) {
-            cpu::prefetch_to_second_cache(region.at(offset, LINE_SIZE));
+        if let Some(line) = self.reach(Page(page.0 ^ 1).address(), LINE_SIZE) {
+            cpu::prefetch_to_second_cache(line);
         }
     }
 
@@ -316,14 +372,18 @@ impl Media {
     /// # Safety
     /// Nothing may store to them while the slice lives.
     pub unsafe fn lend(&self, address: Address, len: usize) -> &[u8] {
-        let Spot { region, offset, .. } = self.spot(address);
-        // SAFETY: `at` checks the range, and the caller keeps it unchanged.
-        unsafe { slice::from_raw_parts(region.at(offset, len), len) }
+        // SAFETY: `reach` checks the range, and the caller keeps it unchanged.
+        unsafe { slice::from_raw_parts(self.reach(address, len).expect(CHECKED), len) }
     }
 
     /// How many ranges are known to be bad. It only rises.
     #[inline]
     pub fn losses(&self) -> usize {
+        if self.lists_bad || fault::has_happened() { self.count_losses() } else { 0 }
+    }
+
+    #[cold]
+    fn count_losses(&self) -> usize {
         self.regions.iter().map(Region::losses).sum()
     }
 

@@ -48,7 +48,7 @@ impl Lane {
     /// into their chunks as they do into the file, so that it can be mapped with huge pages.
     ///
     /// `staged` is the page before `index`, if the same operation is about to set it.
-    #[inline]
+    #[inline(always)]
     pub fn take_for_file(
         &mut self,
         engine: &Engine,
@@ -76,7 +76,7 @@ impl Lane {
         }
         let run = self.batch.take(&engine.space, wanted, claim)?;
         // Together their TLB misses overlap. One by one, each takes half as long as a copy.
-        self.batch.upcoming().for_each(|page| engine.volume.media.translate_ahead(page));
+        self.batch.foretell(|page| engine.volume.media.translate_ahead(page));
         Ok(run)
     }
 }

@@ -22,7 +22,7 @@ pub struct Batch {
     pages: VecDeque<Run>,
     /// How many pages those runs hold.
     held: u32,
-    /// How many of the runs [`Batch::upcoming`] has named.
+    /// How many of the runs [`Batch::foretell`] has named.
     foretold: usize,
     /// For the second copies of log segments.
     mirrors: Run,
@@ -36,7 +36,7 @@ pub struct Batch {
 
 impl Batch {
     /// Up to `count` consecutive pages.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<Run> {
         self.stay_near(space);
         if count >= BATCH
@@ -57,12 +57,13 @@ impl Batch {
         Ok(run)
     }
 
-    /// Where the next few runs start, once those that it named before are used up.
-    #[inline]
-    pub fn upcoming(&mut self) -> impl Iterator<Item = Page> {
-        let news = if self.foretold == 0 { self.pages.len().min(FORETOLD) } else { 0 };
-        self.foretold += news;
-        self.pages.range(..news).map(|run| run.first)
+    /// Names where the next few runs start, once those that it named before are used up.
+    #[inline(always)]
+    pub fn foretell(&mut self, name: impl Fn(Page)) {
+        if self.foretold == 0 {
+            self.foretold = self.pages.len().min(FORETOLD);
+            self.pages.range(..self.foretold).for_each(|run| name(run.first));
+        }
     }
 
     #[inline]
@@ -157,7 +158,7 @@ impl Batch {
     }
 
     /// Gives up one reference to `page`.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, space: &Allocator, page: Page) {
         if space.shares.release(page) {
             self.freed.push(page);

@@ -18,7 +18,7 @@ pub enum Health {
 
 impl Volume {
     /// Stores a page and its redundancy, and returns its CRC.
-    #[inline]
+    #[inline(always)]
     pub fn write_page(&self, page: Page, bytes: &PageBytes) -> u32 {
         let crc = self.media.stream_page(page, bytes);
         if self.layout.protection != Protection::Checksums {

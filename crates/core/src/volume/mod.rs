@@ -132,7 +132,7 @@ impl Volume {
     }
 
     /// Stores whole lines within one chunk. They are durable after [`Volume::fence`].
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, to: Address, lines: &[u8]) {
         self.media.stream(to, lines);
     }
@@ -143,7 +143,7 @@ impl Volume {
     }
 
     /// Makes this thread's writes durable.
-    #[inline]
+    #[inline(always)]
     pub fn fence(&self, why: Barrier) -> Result<()> {
         self.media.fence(why)
     }

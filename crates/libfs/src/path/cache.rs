@@ -9,7 +9,7 @@
 use std::cell::RefCell;
 
 use pmfs_core::Node;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::walk::Place;
 
@@ -70,7 +70,7 @@ impl Cache {
         if stamp != self.stamp {
             return None;
         }
-        let hash = xxh3_64(prefix);
+        let hash = XxHash3_64::oneshot(prefix);
         self.probes(hash)
             .map(|index| &self.slots[index])
             .take_while(|slot| slot.len != 0)
@@ -90,7 +90,7 @@ impl Cache {
         }
         let (start, len) = (self.text.len() as u32, prefix.len() as u16);
         self.text.extend_from_slice(prefix);
-        self.place(Slot { dir, hash: xxh3_64(prefix), start, len, links });
+        self.place(Slot { dir, hash: XxHash3_64::oneshot(prefix), start, len, links });
     }
 
     fn reset(&mut self, stamp: Stamp, slots: usize) {

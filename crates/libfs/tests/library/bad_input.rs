@@ -74,7 +74,7 @@ fn a_newer_format_is_told_to_upgrade() {
     // Each superblock starts with its magic, a checksum of the rest, and the format's version.
     for superblock in image.chunks_mut(4096).filter(|page| page.starts_with(b"PMFSPOOL")) {
         superblock[16] += 1;
-        let checksum = xxhash_rust::xxh3::xxh3_64(&superblock[16..]);
+        let checksum = twox_hash::XxHash3_64::oneshot(&superblock[16..]);
         superblock[8..16].copy_from_slice(&checksum.to_le_bytes());
     }
     std::fs::write(&path, image).unwrap();
