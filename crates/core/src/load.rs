@@ -130,10 +130,7 @@ impl Cell {
     /// Waiting for a lock that this thread's own transaction holds would never end.
     #[inline]
     pub fn require_not_ours(&self) -> Result<()> {
-        require(
-            !(self.has(Flag::InTransaction) && crate::transaction::runs_on_this_thread()),
-            Errno::EDEADLK,
-        )
+        require(!crate::transaction::holds(self), Errno::EDEADLK)
     }
 }
 

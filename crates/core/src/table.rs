@@ -37,8 +37,6 @@ const _: () = assert!(size_of::<Cell>() == 192);
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub enum Flag {
-    /// The running transaction holds its lock.
-    InTransaction = 1 << 63,
     /// It has no name, so its last pin ends it.
     Orphan = 1 << 62,
     /// It has ended. Its log may be freed at any moment, and must not be loaded.
@@ -69,14 +67,10 @@ impl Cell {
         self.state.fetch_or(flag as u64, AcqRel) & PINS
     }
 
-    pub fn clear(&self, flag: Flag) {
-        self.state.fetch_and(!(flag as u64), AcqRel);
-    }
-
     /// For a new inode, under the write lock.
     #[inline]
     pub fn reset(&self, pins: u64) {
-        self.state.store(self.state.load(Relaxed) & Flag::InTransaction as u64 | pins, Release);
+        self.state.store(pins, Release);
     }
 
     /// Under either lock.

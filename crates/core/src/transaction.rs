@@ -7,14 +7,43 @@ use crate::error::{Errno, Result, require};
 use crate::files::Access;
 use crate::index::Inode;
 use crate::space::Claim;
-use crate::{Node, Pool};
+use crate::{Node, Pool, table};
 use std::cell::{Cell, RefCell};
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-thread_local!(static RUNNING: Cell<bool> = const { Cell::new(false) });
+/// A thread keeps room for this many between transactions.
+const KEPT_HELD: usize = 1024;
+
+thread_local! {
+    static RUNNING: Cell<bool> = const { Cell::new(false) };
+    /// What this thread's transaction has locked.
+    static HELD: RefCell<Vec<*const table::Cell>> = const { RefCell::new(Vec::new()) };
+}
 
 pub fn runs_on_this_thread() -> bool {
     RUNNING.get()
+}
+
+/// Whether this thread's transaction has locked `cell`.
+#[inline]
+pub fn holds(cell: &table::Cell) -> bool {
+    // A thread that is ending may have lost the list. An error is then better than a deadlock.
+    let is_listed = || HELD.try_with(|held| held.borrow().contains(&ptr::from_ref(cell)));
+    runs_on_this_thread() && cell.inode.is_locked_exclusive() && is_listed().unwrap_or(true)
+}
+
+#[inline]
+pub fn note_held(cell: &table::Cell) {
+    _ = HELD.try_with(|held| held.borrow_mut().push(cell));
+}
+
+pub fn forget_held() {
+    _ = HELD.try_with(|held| {
+        let mut held = held.borrow_mut();
+        held.clear();
+        held.shrink_to(KEPT_HELD);
+    });
 }
 
 /// A group of [`Files`](crate::Files) calls that others, and recovery, see whole or not at all.
@@ -56,7 +85,9 @@ impl Transaction<'_> {
         }
         // Its data met poisoned memory, and only the caller can write it again.
         outcome.map_err(|errno| if errno == Errno::RETRY { Errno::EIO } else { errno })?;
-        op.engine.events.transactions.fetch_add(1, Relaxed);
+        // The turn keeps others from counting, and an atomic addition would wait for the medium.
+        let count = &op.engine.events.transactions;
+        count.store(count.load(Relaxed) + 1, Relaxed);
         Ok(())
     }
 }

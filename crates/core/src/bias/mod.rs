@@ -42,6 +42,13 @@ pub struct Raw {
     streak: AtomicU16,
 }
 
+/// Whether this thread would take `lock` without an atomic instruction.
+#[inline]
+pub fn is_mine<T>(lock: &BiasedLock<T>) -> bool {
+    // SAFETY: nothing is unlocked through it.
+    unsafe { lock.raw() }.bias().is_mine()
+}
+
 /// How long to wait for the owner.
 #[derive(Clone, Copy)]
 enum Patience {

@@ -37,6 +37,7 @@ pub fn ignore_changes_from_this_thread() {
 }
 
 /// Notes an entry that is about to be applied.
+#[inline(always)]
 pub fn entry(changes: &mut Vec<Change>, ino: u64, inode: &Inode, entry: Entry<'_>) {
     let offset = |index: u64| index.saturating_mul(PAGE_SIZE as u64);
     let changed = match entry {

@@ -1,10 +1,10 @@
 //! A transaction's first few pages wait in DRAM for its commit.
 //!
-//! Every step ends by releasing a lock, and that waits until the step's stores have reached the
-//! medium. Stored at the commit, the pages share one wait with the entries. Their records are
-//! staged without a CRC, which comes for free with the store.
+//! Unless it is biased, the next lock waits until a step's stores have reached the medium. Stored
+//! at the commit, the pages share one wait with the entries. Their records are staged without a
+//! CRC, which comes for free with the store.
 
-use super::Op;
+use super::{Held, Op};
 use crate::format::{PAGE_SIZE, Page};
 use crate::media::{Aligned, PageBytes};
 
@@ -26,10 +26,12 @@ impl Deferred {
 }
 
 impl Op<'_> {
-    /// Whether `count` pages should go to [`Op::defer_page`].
+    /// Whether `count` pages of a file should go to [`Op::defer_page`].
     #[inline]
-    pub fn defers(&self, count: usize) -> bool {
-        self.transaction.is_some() && self.scratch.deferred.targets.len() + count <= MAX_PAGES
+    pub fn defers(&mut self, held: Held, count: usize) -> bool {
+        self.transaction.is_some()
+            && !crate::bias::is_mine(&self.guard(held).cell.inode)
+            && self.scratch.deferred.targets.len() + count <= MAX_PAGES
     }
 
     /// Has `bytes` stored before anything reads or commits them. The caller stages their record.

@@ -72,9 +72,12 @@ impl Lone<'_> {
             super::announce::entry(&mut lane.changes, ino, inode, entry);
         }
         let origin = Origin { key: volume.key, epoch, place };
-        inode.apply(entry, origin, |old, death| {
-            lane.end_reference(engine, old.page, old.birth()..death)
-        });
+        inode.apply(
+            entry,
+            origin,
+            #[inline(always)]
+            |old, death| lane.end_reference(engine, old.page, old.birth()..death),
+        );
         self.is_overdue = spills && engine.chores.review(ino, inode, true);
         Some(Ok(()))
     }

@@ -25,7 +25,7 @@ use crate::index::Inode;
 use crate::locks::LockSet;
 use crate::log::{Draft, Entry, Log, Segment};
 use crate::space::Claim;
-use crate::table::{Cell, Flag};
+use crate::table::Cell;
 use crate::{Node, Stat};
 use std::mem::ManuallyDrop;
 
@@ -134,7 +134,7 @@ impl<'e> Op<'e> {
     #[inline]
     fn keep(&mut self, ino: u64, guard: Guard<'e>) -> Held {
         if self.transaction.is_some() {
-            guard.cell.set(Flag::InTransaction);
+            crate::transaction::note_held(guard.cell);
         }
         Held(self.locks.keep(ino, guard) as u32)
     }

@@ -139,9 +139,12 @@ impl Op<'_> {
                 announce::entry(&mut lane.changes, *ino, inode, entry);
             }
             let origin = Origin { key: engine.volume.key, epoch, place: drafted.place };
-            inode.apply(entry, origin, |old, death| {
-                lane.end_reference(engine, old.page, old.birth()..death)
-            });
+            inode.apply(
+                entry,
+                origin,
+                #[inline(always)]
+                |old, death| lane.end_reference(engine, old.page, old.birth()..death),
+            );
         }
         if std::mem::take(&mut self.moves_tree) {
             engine.tree_version.fetch_add(1, Release);

@@ -118,9 +118,9 @@ impl<'e> Op<'e> {
             {
                 overdue.push(*ino);
             }
-            if self.transaction.is_some() {
-                guard.cell.clear(Flag::InTransaction);
-            }
+        }
+        if self.transaction.is_some() {
+            crate::transaction::forget_held();
         }
         self.lane = None;
     }

@@ -49,16 +49,21 @@ impl Inode {
             (Entry::Pages(pages, records), Content::File(file)) => {
                 let first = pages.first_index.get();
                 file.patches.remove(first..first + records.len() as u64);
-                file.pages.update(first, records, |record, old| {
-                    let new = PageRef::new(record, origin.epoch);
-                    match old {
-                        // The same page in a new state is still the same reference.
-                        Some(old) if old.page == new.page => return new.born_in(old.birth()),
-                        Some(old) => died(old, death),
-                        None => {}
-                    }
-                    new
-                });
+                file.pages.update(
+                    first,
+                    records,
+                    #[inline(always)]
+                    |record, old| {
+                        let new = PageRef::new(record, origin.epoch);
+                        match old {
+                            // The same page in a new state is still the same reference.
+                            Some(old) if old.page == new.page => return new.born_in(old.birth()),
+                            Some(old) => died(old, death),
+                            None => {}
+                        }
+                        new
+                    },
+                );
                 self.attributes.size = self.attributes.size.max(pages.min_size);
                 self.modified(pages.time.get());
             }
@@ -74,6 +79,9 @@ impl Inode {
                 file.pages.remove(range, |old| died(old, death));
                 self.attributes.size = punch.size;
                 self.modified(punch.time.get());
+            }
+            (Entry::Pages(..) | Entry::Inline(..) | Entry::Punch(_), _) => {
+                unreachable!("a directory has no contents")
             }
             _ => self.apply_metadata(entry, origin),
         }

@@ -74,7 +74,7 @@ impl<'a, 'e> Writer<'a, 'e> {
     pub fn pages(&mut self, mut index: u64, mut pages: &[PageBytes]) -> Result<()> {
         let engine = self.op.engine;
         let is_throttled = pages.len() >= LARGE_WRITE_PAGES && !engine.throttles.is_empty();
-        let is_deferred = self.op.defers(pages.len());
+        let is_deferred = self.op.defers(self.held, pages.len());
         while !pages.is_empty() {
             let run = self.place(index, pages.len())?;
             let member = is_throttled
