@@ -10,6 +10,9 @@ use std::collections::VecDeque;
 const BATCH: u32 = 64;
 /// Or up to this many, for a large write.
 const MOST: u32 = 8 * BATCH;
+/// A lane that frees a page for each that it takes cycles through this many. Its next visit to the
+/// map comes so late that it finds everything cold, and costs as much as twenty writes.
+const CYCLE: u32 = 4 * BATCH;
 const MIRROR_BATCH: u32 = 16;
 /// Enough to keep a CPU's page walkers busy, and few enough not to show in a write's latency.
 const FORETOLD: usize = 16;
@@ -91,15 +94,13 @@ impl Batch {
             self.pages.extend(self.freed.drain(..).map(Run::single));
             return Ok(());
         }
+        let overwrites = count == 1 && self.freed.len() >= BATCH as usize / 4;
         let mut map = space.lock();
         self.give_freed(&mut map);
-        let mut wanted = space.grant(&map, count.min(MOST), BATCH, claim)?;
+        let batch = if overwrites && space.is_ample(&map, CYCLE) { CYCLE } else { BATCH };
+        let wanted = space.grant(&map, count.min(MOST), batch, claim)?;
         self.reuses_left = if wanted > count { REUSES } else { 0 };
-        while let Some(run) = (wanted > 0).then(|| map.take(wanted, space.near())).flatten() {
-            wanted -= run.count;
-            self.held += run.count;
-            self.pages.push_back(run);
-        }
+        self.held += map.take_scattered(wanted, space.near(), &mut self.pages);
         Ok(())
     }
 
@@ -162,7 +163,7 @@ impl Batch {
     pub fn release(&mut self, space: &Allocator, page: Page) {
         if space.shares.release(page) {
             self.freed.push(page);
-            if self.freed.len() >= 2 * BATCH as usize {
+            if self.freed.len() > CYCLE as usize {
                 self.give_freed(&mut space.lock());
             }
         }

@@ -175,13 +175,17 @@ impl FreeMap {
     /// `run` is free, and lies within one chunk.
     #[inline]
     pub fn remove(&mut self, run: Run) -> Run {
-        let chunk = self.chunk_of(run.first);
         self.bits.set(run, false);
-        self.whole_chunks -= u64::from(self.is_whole(chunk) && run.count > 0);
-        self.chunks[chunk as usize].free -= run.count as u16;
-        self.free -= u64::from(run.count);
-        self.gain(chunk, 0);
+        self.lose(self.chunk_of(run.first), run.count);
         run
+    }
+
+    #[inline]
+    fn lose(&mut self, chunk: u32, pages: u32) {
+        self.whole_chunks -= u64::from(self.is_whole(chunk) && pages > 0);
+        self.chunks[chunk as usize].free -= pages as u16;
+        self.free -= u64::from(pages);
+        self.gain(chunk, 0);
     }
 
     /// Up to `count` consecutive pages from anywhere.
@@ -198,6 +202,41 @@ impl FreeMap {
         }
         self.end_oldest_stream()?;
         self.take(count, preference)
+    }
+
+    /// Adds up to `count` pages from anywhere to `runs`, and tells how many.
+    pub fn take_scattered(
+        &mut self,
+        count: u32,
+        preference: Preference,
+        runs: &mut VecDeque<Run>,
+    ) -> u32 {
+        let mut left = count;
+        while let Some(first) = (left > 0).then(|| self.take(left, preference)).flatten() {
+            runs.push_back(first);
+            left -= first.count;
+            left -= self.take_following(first, left, runs);
+        }
+        count - left
+    }
+
+    /// The same from the rest of the chunk that `last` came from. It settles the chunk's account
+    /// only once, which would otherwise be most of the work.
+    fn take_following(&mut self, mut last: Run, count: u32, runs: &mut VecDeque<Run>) -> u32 {
+        let (number, mut taken) = (self.chunk_of(last.first), 0);
+        let start = self.pages_of(number).first.0;
+        while taken < count
+            && let Some(run) = self
+                .bits
+                .first_run(last.first.0 + last.count..start + self.chunk_pages, count - taken)
+        {
+            self.bits.set(run, false);
+            self.chunks[number as usize].cursor = (run.first.0 + run.count - start) as u16;
+            runs.push_back(run);
+            (last, taken) = (run, taken + run.count);
+        }
+        self.lose(number, taken);
+        taken
     }
 
     /// `count` consecutive pages, or a whole chunk, if they are found at once. It breaks a chunk

@@ -106,8 +106,11 @@ impl Allocator {
     fn grant(&self, map: &FreeMap, needed: u32, batch: u32, claim: Claim) -> Result<u32> {
         require(!map.is_wrong, Errno::EIO)?;
         require(self.available_in(map, claim) >= needed.into(), Errno::ENOSPC)?;
-        let is_ample = self.available_in(map, Claim::Growth) >= 4 * u64::from(batch);
-        Ok(if is_ample { needed.max(batch) } else { needed })
+        Ok(if self.is_ample(map, batch) { needed.max(batch) } else { needed })
+    }
+
+    fn is_ample(&self, map: &FreeMap, batch: u32) -> bool {
+        self.available_in(map, Claim::Growth) >= 4 * u64::from(batch)
     }
 
     /// The pages in the map, and how many of them growth may take.
