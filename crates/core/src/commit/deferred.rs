@@ -41,7 +41,7 @@ impl Op<'_> {
         if copies.len() == targets.len() {
             copies.push(Aligned([0; PAGE_SIZE]));
         }
-        self.engine.volume.media.copy(bytes, &mut copies[targets.len()]);
+        self.engine.volume.media.copy(bytes, &mut copies[targets.len()].0);
         targets.push((page, scratch.draft.entries.len()));
     }
 

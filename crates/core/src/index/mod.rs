@@ -8,6 +8,7 @@ mod page_ref;
 mod pages;
 mod patches;
 mod replay;
+mod trend;
 mod undo;
 
 pub use apply::Origin;

@@ -4,6 +4,8 @@
 //! little more than twelve bytes a page. A file of one page needs no tree.
 
 use super::PageRef;
+use super::trend::Trend;
+use crate::format::Page;
 use std::ops::Range;
 
 const BITS: u32 = 8;
@@ -29,9 +31,12 @@ pub struct Tree {
 
 #[derive(Clone)]
 enum Branch {
-    Leaf(Vec<PageRef>),
+    Leaf(Vec<PageRef>, Trend),
     Fork(Vec<Branch>),
 }
+
+#[cfg(target_pointer_width = "64")]
+const _: () = assert!(size_of::<Branch>() == 32);
 
 impl PageMap {
     pub fn len(&self) -> u64 {
@@ -52,17 +57,21 @@ impl PageMap {
         }
     }
 
+    /// Where the reference at `index` lies, and a guess at its page.
     #[inline]
-    fn cell(&self, index: u64) -> Option<&PageRef> {
+    fn cell(&self, index: u64) -> Option<(&PageRef, Option<Page>)> {
         let tree = match self {
             PageMap::Empty => return None,
-            PageMap::First(first) => return (index == 0).then_some(first),
+            PageMap::First(first) => return (index == 0).then_some((first, None)),
             PageMap::Tree(tree) => tree,
         };
         let (mut branch, mut shift, mut index) = (&tree.root, tree.shift, index);
         loop {
             match branch {
-                Branch::Leaf(refs) => return refs.get(usize::try_from(index).ok()?),
+                Branch::Leaf(refs, trend) => {
+                    let position = usize::try_from(index).ok()?;
+                    return Some((refs.get(position)?, trend.guess(position)));
+                }
                 Branch::Fork(children) => {
                     branch = children.get(usize::try_from(index >> shift).ok()?)?
                 }
@@ -74,13 +83,19 @@ impl PageMap {
 
     #[inline]
     pub fn get(&self, index: u64) -> Option<PageRef> {
-        self.cell(index)?.present()
+        self.cell(index)?.0.present()
+    }
+
+    /// The page that is likely to be at `index`. It may be any page, or none of the pool's.
+    #[inline]
+    pub fn guess(&self, index: u64) -> Option<Page> {
+        self.cell(index)?.1
     }
 
     /// Starts fetching what [`PageMap::get`] will need.
     #[inline]
     pub fn prefetch(&self, index: u64) {
-        if let Some(cell) = self.cell(index) {
+        if let Some((cell, _)) = self.cell(index) {
             // One cell in eight straddles two lines.
             let ends = std::slice::from_ref(cell).as_ptr_range();
             crate::media::prefetch(ends.start);
@@ -113,11 +128,14 @@ impl PageMap {
             _ => self.plant(),
         };
         while !items.is_empty() {
-            let cells = tree.root.cells_mut(&mut tree.shift, index, items.len());
-            for (cell, item) in cells.iter_mut().zip(items) {
+            let (cells, trend) = tree.root.cells_mut(&mut tree.shift, index, items.len());
+            for ((cell, item), position) in
+                cells.iter_mut().zip(items).zip(index as usize % FANOUT..)
+            {
                 let old = cell.present();
                 let new = make(item, old);
                 *cell = new;
+                trend.note(position, new.page);
                 tree.len += u64::from(old.is_none());
                 tree.unwritten += u64::from(new.is_unwritten());
                 tree.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
@@ -128,7 +146,7 @@ impl PageMap {
 
     /// Turns a map of at most one page into a tree.
     fn plant(&mut self) -> &mut Tree {
-        let root = Branch::Leaf(self.get(0).into_iter().collect());
+        let root = Branch::Leaf(self.get(0).into_iter().collect(), Trend::default());
         let (len, unwritten) = (self.len(), self.has_unwritten().into());
         *self = PageMap::Tree(Box::new(Tree { root, shift: 0, len, unwritten }));
         let PageMap::Tree(tree) = self else { unreachable!("it was just set") };
@@ -190,12 +208,21 @@ fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, filler: T) {
 
 impl Branch {
     fn empty(shift: u32) -> Branch {
-        if shift == 0 { Branch::Leaf(Vec::new()) } else { Branch::Fork(Vec::new()) }
+        if shift == 0 {
+            Branch::Leaf(Vec::new(), Trend::default())
+        } else {
+            Branch::Fork(Vec::new())
+        }
     }
 
     /// Up to `count` cells of one leaf, from `index` on. This is the root, and grows to reach them.
     #[inline(always)]
-    fn cells_mut(&mut self, root_shift: &mut u32, mut index: u64, count: usize) -> &mut [PageRef] {
+    fn cells_mut(
+        &mut self,
+        root_shift: &mut u32,
+        mut index: u64,
+        count: usize,
+    ) -> (&mut [PageRef], &mut Trend) {
         while index >> *root_shift >= FANOUT as u64 {
             *self = Branch::Fork(vec![std::mem::replace(self, Branch::empty(0))]);
             *root_shift += BITS;
@@ -204,12 +231,12 @@ impl Branch {
         loop {
             let position = (index >> shift) as usize;
             match branch {
-                Branch::Leaf(refs) => {
+                Branch::Leaf(refs, trend) => {
                     let end = FANOUT.min(position + count);
                     if end > refs.len() {
                         lengthen(refs, end, PageRef::default());
                     }
-                    return &mut refs[position..end];
+                    return (&mut refs[position..end], trend);
                 }
                 Branch::Fork(children) => {
                     index &= (1 << shift) - 1;
@@ -228,7 +255,7 @@ impl Branch {
         let (first, end) = (range.start >> shift, range.end.div_ceil(1 << shift));
         let positions = |len: usize| first.min(len as u64) as usize..end.min(len as u64) as usize;
         let is_empty = match self {
-            Branch::Leaf(refs) => {
+            Branch::Leaf(refs, _) => {
                 let doomed = positions(refs.len());
                 refs[doomed]
                     .iter_mut()
@@ -243,7 +270,7 @@ impl Branch {
                     children[position].remove(shift - BITS, within, removed);
                 }
                 children.iter().all(|child| match child {
-                    Branch::Leaf(refs) => refs.is_empty(),
+                    Branch::Leaf(refs, _) => refs.is_empty(),
                     Branch::Fork(children) => children.is_empty(),
                 })
             }
@@ -257,7 +284,9 @@ impl Branch {
     fn leaf_from(&self, shift: u32, index: u64) -> Option<(u64, &[PageRef])> {
         let first = usize::try_from(index >> shift).ok()?;
         match self {
-            Branch::Leaf(refs) => Some((index, refs.get(first..).filter(|rest| !rest.is_empty())?)),
+            Branch::Leaf(refs, _) => {
+                Some((index, refs.get(first..).filter(|rest| !rest.is_empty())?))
+            }
             Branch::Fork(children) => {
                 children.iter().enumerate().skip(first).find_map(|(position, child)| {
                     let base = (position as u64) << shift;
@@ -276,6 +305,21 @@ mod tests {
     use crate::format::{Epoch, Page};
     use crate::index::State;
     use std::collections::BTreeMap;
+
+    #[test]
+    fn it_guesses_within_an_extent_until_most_of_that_is_overwritten() {
+        let at = |page| PageRef::new(&State::Written.record(Page(page), 0), Epoch(1));
+        let mut pages = PageMap::Empty;
+        let extent: Vec<_> = (5000..6000).collect();
+        pages.update(0, &extent, |&page, _| at(page));
+        assert!((0..1000).all(|index| pages.guess(index) == Some(Page(5000 + index as u32))));
+        assert_eq!(pages.guess(1000), None);
+
+        pages.set(300, at(9));
+        assert_eq!(pages.guess(301), Some(Page(5301)));
+        (256..512).for_each(|index| _ = pages.set(index, at(7 * index as u32)));
+        assert_eq!((pages.guess(301), pages.guess(600)), (None, Some(Page(5600))));
+    }
 
     #[test]
     fn it_agrees_with_an_ordered_map_at_every_depth() {

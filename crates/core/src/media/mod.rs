@@ -1,7 +1,4 @@
 //! The medium: every load, store, flush and fence that reaches a pool.
-//!
-//! Stores are non-temporal and of whole lines, so that a fence alone makes them durable. Loads
-//! copy: bytes of the pool are input, and are checked after they have been copied.
 #![allow(unsafe_code)]
 
 mod backing;
@@ -12,10 +9,12 @@ mod device;
 mod emulator;
 mod fault;
 mod frame;
+mod load;
 mod mapping;
 mod memory;
 mod region;
 mod routine;
+mod store;
 mod sysfs;
 mod tap;
 mod window;
@@ -31,14 +30,17 @@ pub use routine::Routine;
 pub use tap::{Barrier, Tap};
 pub use window::Window;
 
-use crate::error::{Errno, PoolError, Result, refuse, require};
-use crate::format::{Address, LINE_SIZE, PAGE_SIZE, Page, STRIP_SIZE};
+use crate::error::{PoolError, Result, refuse};
+use crate::format::{Address, LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::{ptr, slice};
+use std::sync::atomic::AtomicBool;
 
 const CHECKED: &str = "addresses are checked when they are read from the pool";
+
+/// How far prefetches run ahead of the loads within a page. Further, and they delay the first loads.
+const READ_LEAD: usize = 1024;
 
 pub type PageBytes = [u8; PAGE_SIZE];
 
@@ -57,7 +59,7 @@ pub struct Media {
     regions: Vec<Region>,
     stretches: Vec<Stretch>,
     /// The first stretch, which in most pools is the only one, and needs no search.
-    first: Mapped,
+    first: Prefix,
     /// Whether the kernel lists bad blocks in any region.
     lists_bad: bool,
     routine: Routine,
@@ -69,15 +71,15 @@ pub struct Media {
 }
 
 /// The pool's addresses from zero to `len`, in a region's mapping.
-struct Mapped {
+struct Prefix {
     base: *mut u8,
     len: u64,
 }
 
 // SAFETY: it only repeats a part of a `Region`.
-unsafe impl Send for Mapped {}
+unsafe impl Send for Prefix {}
 // SAFETY: as above.
-unsafe impl Sync for Mapped {}
+unsafe impl Sync for Prefix {}
 
 /// Where an address lies.
 #[derive(Clone, Copy)]
@@ -105,7 +107,7 @@ impl Media {
         let needs_msync = regions.iter().any(|region| region.durability == Durability::Msync);
         let failed = AtomicBool::new(false);
         let lists_bad = regions.iter().any(|region| !region.bad.is_empty());
-        let (stretches, first) = (Vec::new(), Mapped { base: ptr::null_mut(), len: 0 });
+        let (stretches, first) = (Vec::new(), Prefix { base: ptr::null_mut(), len: 0 });
         Ok(Media { regions, stretches, first, lists_bad, routine, code, tap, needs_msync, failed })
     }
 
@@ -115,7 +117,7 @@ impl Media {
             (self.find(Address(0)), &*self.stretches)
         {
             let len = first.addresses.end.min(region.len().saturating_sub(offset));
-            self.first = Mapped { base: region.at(offset.min(region.len()), len as usize), len };
+            self.first = Prefix { base: region.at(offset.min(region.len()), len as usize), len };
         }
     }
 
@@ -165,217 +167,6 @@ impl Media {
         self.find(address).map(|spot| spot.region.at(spot.offset, len))
     }
 
-    /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
-    #[inline(always)]
-    fn store<R>(
-        &self,
-        to: Address,
-        bytes: &[u8],
-        align: usize,
-        store: impl FnOnce(*mut u8) -> R,
-    ) -> R {
-        let pointer = self.reach(to, bytes.len()).expect(CHECKED);
-        assert!((pointer.addr() | bytes.len()).is_multiple_of(align));
-        let outcome = store(pointer);
-        if let Some(tap) = &self.tap {
-            self.tell(&**tap, to, bytes, align < LINE_SIZE);
-        }
-        outcome
-    }
-
-    #[inline(never)]
-    fn tell(&self, tap: &dyn Tap, to: Address, bytes: &[u8], is_cached: bool) {
-        let Spot { device, offset, .. } = self.spot(to);
-        tap.store(device, offset, bytes, is_cached);
-    }
-
-    /// Stores whole lines. They are durable after this thread's next fence.
-    #[inline(always)]
-    pub fn stream(&self, to: Address, lines: &[u8]) {
-        // SAFETY: `store` checks the range, and that it is whole lines.
-        self.store(to, lines, LINE_SIZE, |to| unsafe {
-            (self.code.stream)(to, lines.as_ptr(), lines.len())
-        })
-    }
-
-    pub fn stream_to_device(&self, device: usize, offset: u64, lines: &[u8]) {
-        assert!((offset as usize | lines.len()).is_multiple_of(LINE_SIZE));
-        let to = self.regions[device].at(offset, lines.len());
-        // SAFETY: `at` checked the range, and it is whole lines.
-        unsafe { (self.code.stream)(to, lines.as_ptr(), lines.len()) };
-        if let Some(tap) = &self.tap {
-            tap.store(device, offset, lines, false);
-        }
-    }
-
-    /// Stores a page like [`Media::stream`], and returns its CRC.
-    #[inline(always)]
-    pub fn stream_page(&self, to: Page, bytes: &PageBytes) -> u32 {
-        // SAFETY: `store` checks the page.
-        self.store(to.address(), bytes, LINE_SIZE, |to| unsafe {
-            (self.code.stream_page)(to, bytes.as_ptr(), ptr::null())
-        })
-    }
-
-    /// Stores a word through the cache: durable at some time, or after a flush and a fence.
-    #[inline(always)]
-    pub fn store_word(&self, to: Address, word: u64) {
-        // SAFETY: `store` checks the word, and that it is aligned.
-        self.store(to, &word.to_le_bytes(), 8, |to| {
-            unsafe { AtomicU64::from_ptr(to.cast()) }.store(word.to_le(), Relaxed)
-        })
-    }
-
-    pub fn flush(&self, address: Address, len: usize, why: Barrier) {
-        let Spot { device, offset, .. } = self.spot(address);
-        self.flush_device(device, offset, len, why);
-    }
-
-    pub fn flush_device(&self, device: usize, offset: u64, len: usize, why: Barrier) {
-        let region = &self.regions[device];
-        if region.durability != Durability::Fence {
-            // SAFETY: `at` checks the range.
-            unsafe { cpu::flush(region.at(offset, len), len) };
-        }
-        if let Some(tap) = &self.tap {
-            tap.flush(device, offset, len, why);
-        }
-    }
-
-    /// Makes this thread's stores and flushes durable. After a failure, every fence fails.
-    #[inline(always)]
-    pub fn fence(&self, why: Barrier) -> Result<()> {
-        cpu::fence();
-        if let Some(tap) = &self.tap {
-            tap.fence(why);
-        }
-        if self.needs_msync {
-            self.msync()?;
-        }
-        require(!self.has_failed(), Errno::EIO)
-    }
-
-    /// Writes disk files back, whatever the durability in force.
-    pub fn msync(&self) -> Result<()> {
-        self.regions.iter().try_for_each(|region| {
-            region
-                .msync()
-                .map_err(|error| self.fail(&format!("cannot write {}: {error}", region.device)))
-        })
-    }
-
-    /// Gives up on durability, which makes the pool read-only.
-    #[cold]
-    pub fn fail(&self, reason: &str) -> Errno {
-        if !self.failed.swap(true, Relaxed) {
-            ::log::error!("{reason}; the pool is now read-only");
-        }
-        Errno::EIO
-    }
-
-    #[inline]
-    pub fn has_failed(&self) -> bool {
-        self.failed.load(Relaxed)
-    }
-
-    /// Copies bytes out. What is missing or lost reads as zeros, which no checksum accepts.
-    #[inline]
-    pub fn read(&self, from: Address, buffer: &mut [u8]) {
-        let Some(Spot { region, device, offset }) = self.find(from) else { return buffer.fill(0) };
-        region.read(offset, buffer);
-        if let Some(tap) = &self.tap {
-            tap.load(device, offset, buffer.len());
-        }
-    }
-
-    /// Copies a page out and returns the CRC of the copy, while it prefetches `next`.
-    #[inline]
-    pub fn read_page(&self, from: Page, to: &mut PageBytes, next: Option<Page>) -> u32 {
-        match self.loadable(from) {
-            // SAFETY: both pages are whole, and `to` is not part of the pool.
-            Some(from) => unsafe {
-                (self.code.copy_page)(to.as_mut_ptr(), from, self.ahead(next, from))
-            },
-            None => {
-                self.read(from.address(), to);
-                self.checksum(to)
-            }
-        }
-    }
-
-    /// The CRC of a page where it lies, while it prefetches `next`.
-    #[inline]
-    pub fn checksum_page(&self, page: Page, next: Option<Page>) -> u32 {
-        match self.loadable(page) {
-            // SAFETY: the page is whole, and the function ignores its destination.
-            Some(page) => unsafe {
-                (self.code.checksum_page)(ptr::null_mut(), page, self.ahead(next, page))
-            },
-            None => self.read_page(page, &mut [0; PAGE_SIZE], None),
-        }
-    }
-
-    /// Copies a page within DRAM.
-    #[inline]
-    pub fn copy(&self, from: &PageBytes, to: &mut Aligned) {
-        // SAFETY: both pages are whole, and `to` is borrowed exclusively.
-        unsafe { (self.code.copy)(to.0.as_mut_ptr(), from.as_ptr(), PAGE_SIZE) }
-    }
-
-    pub fn checksum(&self, bytes: &PageBytes) -> u32 {
-        // SAFETY: the page is whole, and the function ignores its destination.
-        unsafe { (self.code.checksum_page)(ptr::null_mut(), bytes.as_ptr(), bytes.as_ptr()) }
-    }
-
-    #[inline]
-    pub fn parity(&self, bytes: &PageBytes) -> [u8; STRIP_SIZE] {
-        // SAFETY: the CPU has the routine's instructions.
-        unsafe { (self.code.parity)(bytes) }
-    }
-
-    /// The page, if all of it can be loaded directly.
-    #[inline]
-    fn loadable(&self, page: Page) -> Option<*const u8> {
-        let Spot { region, device, offset } = self.find(page.address())?;
-        if !region.bad.is_empty() {
-            return None;
-        }
-        if let Some(tap) = &self.tap {
-            tap.load(device, offset, PAGE_SIZE);
-        }
-        Some(region.at(offset, PAGE_SIZE))
-    }
-
-    #[inline]
-    fn ahead(&self, next: Option<Page>, otherwise: *const u8) -> *const u8 {
-        next.and_then(|next| self.reach(next.address(), PAGE_SIZE)).map_or(otherwise, |next| next)
-    }
-
-    #[inline]
-    pub fn prefetch(&self, address: Address, len: usize) {
-        if let Some(start) = self.reach(address, len) {
-            (0..len).step_by(LINE_SIZE).for_each(|line| prefetch(start.wrapping_add(line)));
-        }
-    }
-
-    /// Starts the walk of the page tables that a store to `page` will need. It touches the
-    /// neighbour, whose entries lie beside its own, as a line of the page would have to be evicted.
-    #[inline]
-    pub fn translate_ahead(&self, page: Page) {
-        if let Some(line) = self.reach(Page(page.0 ^ 1).address(), LINE_SIZE) {
-            cpu::prefetch_to_second_cache(line);
-        }
-    }
-
-    /// Lends bytes of the pool.
-    ///
-    /// # Safety
-    /// Nothing may store to them while the slice lives.
-    pub unsafe fn lend(&self, address: Address, len: usize) -> &[u8] {
-        // SAFETY: `reach` checks the range, and the caller keeps it unchanged.
-        unsafe { slice::from_raw_parts(self.reach(address, len).expect(CHECKED), len) }
-    }
-
     /// How many ranges are known to be bad. It only rises.
     #[inline]
     pub fn losses(&self) -> usize {
@@ -403,5 +194,28 @@ impl Media {
         self.find(range.start).is_none()
             || self.losses() > 0
                 && self.lost().any(|lost| lost.start < range.end && range.start < lost.end)
+    }
+}
+
+/// The routine also works on DRAM.
+impl Media {
+    /// Copies up to a page that is in the cache, in half the time of `memcpy`.
+    #[inline]
+    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
+        let lines = from.len() / LINE_SIZE * LINE_SIZE;
+        to[lines..].copy_from_slice(&from[lines..]);
+        // SAFETY: both have that many bytes, and `to` is borrowed exclusively.
+        unsafe { (self.code.copy)(to.as_mut_ptr(), from.as_ptr(), lines) }
+    }
+
+    pub fn checksum(&self, bytes: &PageBytes) -> u32 {
+        // SAFETY: the page is whole, and the function ignores its destination.
+        unsafe { (self.code.checksum_page)(ptr::null_mut(), bytes.as_ptr(), bytes.as_ptr()) }
+    }
+
+    #[inline]
+    pub fn parity(&self, bytes: &PageBytes) -> [u8; STRIP_SIZE] {
+        // SAFETY: the CPU has the routine's instructions.
+        unsafe { (self.code.parity)(bytes) }
     }
 }

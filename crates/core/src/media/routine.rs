@@ -82,7 +82,7 @@ pub struct Code {
     pub copy_page: PageFn,
     /// Ignores its destination.
     pub checksum_page: PageFn,
-    /// Copies whole lines into the cache. For a hot page, `memcpy` takes twice as long.
+    /// Copies whole lines into the cache.
     pub copy: unsafe fn(*mut u8, *const u8, usize),
     /// [`parity`], compiled for the routine's vectors.
     pub parity: unsafe fn(&PageBytes) -> [u8; STRIP_SIZE],

@@ -4,8 +4,8 @@
 //! it, four CRC32 chains run over the quarters of the page and are joined at the end.
 #![allow(unsafe_code)]
 
-use super::PageBytes;
 use super::routine::{self, Code, Routine};
+use super::{PageBytes, READ_LEAD};
 use crate::format::{LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
 use std::arch::{asm, is_x86_feature_detected as has, x86_64::*};
 use std::mem::transmute;
@@ -57,12 +57,12 @@ const DISCARD: u8 = 0;
 const COPY: u8 = 1;
 const STREAM: u8 = 2;
 
-/// A read prefetches a page ahead of its loads, or half a page if no other page follows.
+/// A read prefetches a page ahead of its loads, or [`READ_LEAD`] if no other page follows.
 #[inline(always)]
 fn look_ahead<const SINK: u8>(page: *const u8, next: *const u8, offset: usize) {
     if SINK != STREAM {
-        let other_half = if next == page { PAGE_SIZE / 2 } else { 0 };
-        prefetch_to_second_cache(next.wrapping_add(offset ^ other_half));
+        let lead = if next == page { READ_LEAD } else { 0 };
+        prefetch_to_second_cache(next.wrapping_add((offset + lead) % PAGE_SIZE));
     }
 }
 

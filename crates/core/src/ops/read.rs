@@ -9,7 +9,12 @@ use crate::log::{END_INDEX, INLINE_SCRATCH};
 use crate::media::{Aligned, Barrier, PageBytes};
 use crate::volume::Health;
 use crate::{Kind, Node, Pool};
+use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// How many pages a read looks up before it copies the first.
+const FORESEEN: u64 = 16;
 
 /// The bytes of a locked inode.
 #[derive(Clone, Copy)]
@@ -59,29 +64,38 @@ impl Contents<'_> {
         let len = self.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
         let (mut rest, mut index, mut skip) =
             (&mut buffer[..len], offset / PAGE, (offset % PAGE) as usize);
-        if let Some(first) = self.file.pages.get(index).filter(|_| len > 0) {
-            self.engine.volume.media.prefetch(first.page.address(), LINE_SIZE);
+        if len > 0 {
+            self.start_reading(index..(offset + len as u64).div_ceil(PAGE));
         }
         while !rest.is_empty() {
             let part;
             (part, rest) = rest.split_at_mut(rest.len().min(PAGE_SIZE - skip));
             match <&mut PageBytes>::try_from(&mut *part) {
                 Ok(whole) => self.read_page(index, whole, !rest.is_empty())?,
-                Err(_) => {
-                    let mut page = Aligned([0; PAGE_SIZE]);
-                    self.read_page(index, &mut page.0, !rest.is_empty())?;
-                    part.copy_from_slice(&page.0[skip..][..part.len()]);
-                }
+                Err(_) => self.read_part(index, skip, part, !rest.is_empty())?,
             }
             (index, skip) = (index + 1, 0);
         }
         Ok(len)
     }
 
+    /// A checksum covers a whole page, so that is read first.
+    fn read_part(&self, index: u64, skip: usize, part: &mut [u8], goes_on: bool) -> Result<()> {
+        // Zeroing a page on the stack would add a tenth to the time.
+        thread_local!(static SPARE: Cell<Option<Box<Aligned>>> = const { Cell::new(None) });
+        let spare = SPARE.try_with(Cell::take).ok().flatten();
+        let mut page = spare.unwrap_or_else(|| Box::new(Aligned([0; PAGE_SIZE])));
+        self.read_page(index, &mut page.0, goes_on)?;
+        self.engine.volume.media.copy(&page.0[skip..][..part.len()], part);
+        _ = SPARE.try_with(|spare| spare.set(Some(page)));
+        Ok(())
+    }
+
     pub fn read_to_end(&self, out: &mut Vec<u8>) -> Result<usize> {
         let (start, len) = (out.len(), usize::try_from(self.size()).map_err(|_| Errno::ENOMEM)?);
         out.try_reserve_exact(len.next_multiple_of(PAGE_SIZE)).map_err(|_| Errno::ENOMEM)?;
         let pages = self.size().div_ceil(PAGE);
+        self.start_reading(0..pages);
         // A page at a time, so that the zeros are overwritten while they are in the first cache.
         let outcome = (0..pages).try_for_each(|index| {
             out.resize(out.len() + PAGE_SIZE, 0);
@@ -89,6 +103,29 @@ impl Contents<'_> {
         });
         out.truncate(if outcome.is_ok() { start + len } else { start });
         outcome.map(|()| len)
+    }
+
+    /// Starts the cache misses of a read, so that they overlap: that of the index, that of the
+    /// first page, and those of the page tables wherever the file jumps to another extent.
+    #[inline]
+    fn start_reading(&self, Range { start: index, end }: Range<u64>) {
+        let (media, pages) = (&self.engine.volume.media, &self.file.pages);
+        let guess = pages.guess(index);
+        if let Some(page) = guess {
+            pages.prefetch(index);
+            media.start_reading(page);
+        }
+        let mut found =
+            (index..end.min(index + FORESEEN)).map_while(|index| Some(pages.get(index)?.page));
+        let Some(mut previous) = found.next() else { return };
+        if Some(previous) != guess {
+            media.start_reading(previous);
+        }
+        for page in found {
+            if std::mem::replace(&mut previous, page) + 1 != page {
+                media.prefetch(page.address(), LINE_SIZE);
+            }
+        }
     }
 
     /// A page as a reader sees it. `goes_on` says that the next one will be read too.

@@ -183,7 +183,8 @@ impl<'a, 'e> Writer<'a, 'e> {
         if covered < old_len {
             contents.read_durable_page(index, &mut page.0, false)?;
         }
-        pieces.for_each(|piece| page.0[piece.start..piece.end()].copy_from_slice(piece.bytes));
+        let media = &self.op.engine.volume.media;
+        pieces.for_each(|piece| media.copy(piece.bytes, &mut page.0[piece.start..piece.end()]));
         self.pages(index, std::slice::from_ref(&page.0))
     }
 

@@ -1,0 +1,97 @@
+//! Loads and prefetches. A load copies: the pool's bytes are input, and are checked in the copy.
+
+use super::{CHECKED, Media, PageBytes, READ_LEAD, Spot, cpu, prefetch};
+use crate::format::{Address, LINE_SIZE, PAGE_SIZE, Page};
+use std::{ptr, slice};
+
+impl Media {
+    /// Copies bytes out. What is missing or lost reads as zeros, which no checksum accepts.
+    #[inline]
+    pub fn read(&self, from: Address, buffer: &mut [u8]) {
+        let Some(Spot { region, device, offset }) = self.find(from) else { return buffer.fill(0) };
+        region.read(offset, buffer);
+        if let Some(tap) = &self.tap {
+            tap.load(device, offset, buffer.len());
+        }
+    }
+
+    /// Copies a page out and returns the CRC of the copy, while it prefetches `next`.
+    #[inline]
+    pub fn read_page(&self, from: Page, to: &mut PageBytes, next: Option<Page>) -> u32 {
+        match self.loadable(from) {
+            // SAFETY: both pages are whole, and `to` is not part of the pool.
+            Some(from) => unsafe {
+                (self.code.copy_page)(to.as_mut_ptr(), from, self.ahead(next, from))
+            },
+            None => {
+                self.read(from.address(), to);
+                self.checksum(to)
+            }
+        }
+    }
+
+    /// The CRC of a page where it lies, while it prefetches `next`.
+    #[inline]
+    pub fn checksum_page(&self, page: Page, next: Option<Page>) -> u32 {
+        match self.loadable(page) {
+            // SAFETY: the page is whole, and the function ignores its destination.
+            Some(page) => unsafe {
+                (self.code.checksum_page)(ptr::null_mut(), page, self.ahead(next, page))
+            },
+            None => self.read_page(page, &mut [0; PAGE_SIZE], None),
+        }
+    }
+
+    /// The page, if all of it can be loaded directly.
+    #[inline]
+    fn loadable(&self, page: Page) -> Option<*const u8> {
+        let Spot { region, device, offset } = self.find(page.address())?;
+        if !region.bad.is_empty() {
+            return None;
+        }
+        if let Some(tap) = &self.tap {
+            tap.load(device, offset, PAGE_SIZE);
+        }
+        Some(region.at(offset, PAGE_SIZE))
+    }
+
+    #[inline]
+    fn ahead(&self, next: Option<Page>, otherwise: *const u8) -> *const u8 {
+        next.and_then(|next| self.reach(next.address(), PAGE_SIZE)).map_or(otherwise, |next| next)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, address: Address, len: usize) {
+        if let Some(start) = self.reach(address, len) {
+            (0..len).step_by(LINE_SIZE).for_each(|line| prefetch(start.wrapping_add(line)));
+        }
+    }
+
+    /// Starts fetching as much of `page` as a read does not prefetch for itself.
+    #[inline]
+    pub fn start_reading(&self, page: Page) {
+        if let Some(start) = self.reach(page.address(), PAGE_SIZE) {
+            (0..READ_LEAD)
+                .step_by(LINE_SIZE)
+                .for_each(|line| cpu::prefetch_to_second_cache(start.wrapping_add(line)));
+        }
+    }
+
+    /// Starts the walk of the page tables that a store to `page` will need. It touches the
+    /// neighbour, whose entries lie beside its own, as a line of the page would have to be evicted.
+    #[inline]
+    pub fn translate_ahead(&self, page: Page) {
+        if let Some(line) = self.reach(Page(page.0 ^ 1).address(), LINE_SIZE) {
+            cpu::prefetch_to_second_cache(line);
+        }
+    }
+
+    /// Lends bytes of the pool.
+    ///
+    /// # Safety
+    /// Nothing may store to them while the slice lives.
+    pub unsafe fn lend(&self, address: Address, len: usize) -> &[u8] {
+        // SAFETY: `reach` checks the range, and the caller keeps it unchanged.
+        unsafe { slice::from_raw_parts(self.reach(address, len).expect(CHECKED), len) }
+    }
+}

@@ -1,0 +1,122 @@
+//! Stores. They are non-temporal and of whole lines, so that a fence alone makes them durable.
+
+use super::{Barrier, CHECKED, Durability, Media, PageBytes, Spot, Tap, cpu};
+use crate::error::{Errno, Result, require};
+use crate::format::{Address, LINE_SIZE, Page};
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+impl Media {
+    /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
+    #[inline(always)]
+    fn store<R>(
+        &self,
+        to: Address,
+        bytes: &[u8],
+        align: usize,
+        store: impl FnOnce(*mut u8) -> R,
+    ) -> R {
+        let pointer = self.reach(to, bytes.len()).expect(CHECKED);
+        assert!((pointer.addr() | bytes.len()).is_multiple_of(align));
+        let outcome = store(pointer);
+        if let Some(tap) = &self.tap {
+            self.tell(&**tap, to, bytes, align < LINE_SIZE);
+        }
+        outcome
+    }
+
+    #[inline(never)]
+    fn tell(&self, tap: &dyn Tap, to: Address, bytes: &[u8], is_cached: bool) {
+        let Spot { device, offset, .. } = self.spot(to);
+        tap.store(device, offset, bytes, is_cached);
+    }
+
+    /// Stores whole lines. They are durable after this thread's next fence.
+    #[inline(always)]
+    pub fn stream(&self, to: Address, lines: &[u8]) {
+        // SAFETY: `store` checks the range, and that it is whole lines.
+        self.store(to, lines, LINE_SIZE, |to| unsafe {
+            (self.code.stream)(to, lines.as_ptr(), lines.len())
+        })
+    }
+
+    pub fn stream_to_device(&self, device: usize, offset: u64, lines: &[u8]) {
+        assert!((offset as usize | lines.len()).is_multiple_of(LINE_SIZE));
+        let to = self.regions[device].at(offset, lines.len());
+        // SAFETY: `at` checked the range, and it is whole lines.
+        unsafe { (self.code.stream)(to, lines.as_ptr(), lines.len()) };
+        if let Some(tap) = &self.tap {
+            tap.store(device, offset, lines, false);
+        }
+    }
+
+    /// Stores a page like [`Media::stream`], and returns its CRC.
+    #[inline(always)]
+    pub fn stream_page(&self, to: Page, bytes: &PageBytes) -> u32 {
+        // SAFETY: `store` checks the page.
+        self.store(to.address(), bytes, LINE_SIZE, |to| unsafe {
+            (self.code.stream_page)(to, bytes.as_ptr(), ptr::null())
+        })
+    }
+
+    /// Stores a word through the cache: durable at some time, or after a flush and a fence.
+    #[inline(always)]
+    pub fn store_word(&self, to: Address, word: u64) {
+        // SAFETY: `store` checks the word, and that it is aligned.
+        self.store(to, &word.to_le_bytes(), 8, |to| {
+            unsafe { AtomicU64::from_ptr(to.cast()) }.store(word.to_le(), Relaxed)
+        })
+    }
+
+    pub fn flush(&self, address: Address, len: usize, why: Barrier) {
+        let Spot { device, offset, .. } = self.spot(address);
+        self.flush_device(device, offset, len, why);
+    }
+
+    pub fn flush_device(&self, device: usize, offset: u64, len: usize, why: Barrier) {
+        let region = &self.regions[device];
+        if region.durability != Durability::Fence {
+            // SAFETY: `at` checks the range.
+            unsafe { cpu::flush(region.at(offset, len), len) };
+        }
+        if let Some(tap) = &self.tap {
+            tap.flush(device, offset, len, why);
+        }
+    }
+
+    /// Makes this thread's stores and flushes durable. After a failure, every fence fails.
+    #[inline(always)]
+    pub fn fence(&self, why: Barrier) -> Result<()> {
+        cpu::fence();
+        if let Some(tap) = &self.tap {
+            tap.fence(why);
+        }
+        if self.needs_msync {
+            self.msync()?;
+        }
+        require(!self.has_failed(), Errno::EIO)
+    }
+
+    /// Writes disk files back, whatever the durability in force.
+    pub fn msync(&self) -> Result<()> {
+        self.regions.iter().try_for_each(|region| {
+            region
+                .msync()
+                .map_err(|error| self.fail(&format!("cannot write {}: {error}", region.device)))
+        })
+    }
+
+    /// Gives up on durability, which makes the pool read-only.
+    #[cold]
+    pub fn fail(&self, reason: &str) -> Errno {
+        if !self.failed.swap(true, Relaxed) {
+            ::log::error!("{reason}; the pool is now read-only");
+        }
+        Errno::EIO
+    }
+
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+}
