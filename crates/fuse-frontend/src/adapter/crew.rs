@@ -5,7 +5,7 @@
 //! each request. The others rest here, out of the kernel's sight, until requests queue up or one
 //! takes long. fuser has no hook for this, so it happens at both ends of each request.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread;
@@ -22,6 +22,13 @@ const STALL: Duration = Duration::from_millis(2);
 const PREEMPTED: Duration = Duration::from_micros(500);
 /// After requests have queued up, no thread rests for this many more.
 const RUSH: u64 = 256;
+/// A spinning thread yields after its first look, and then once in this many.
+const LOOKS_PER_YIELD: u32 = 16;
+
+thread_local! {
+    /// Whether this thread had to spin for the request that it serves next.
+    static WAS_IDLE: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct Crew {
     device: OwnedFd,
@@ -78,7 +85,8 @@ impl Crew {
     /// request in the queue means work that could run in parallel.
     pub fn begin(self: &Arc<Self>, awaited: bool) {
         thread_local!(static MEMBER: OnceCell<Member> = const { OnceCell::new() });
-        let queued = awaited && self.cores > 1 && self.request_waits();
+        // Looking is a system call, and seldom finds a second request in a queue that just was empty.
+        let queued = !WAS_IDLE.take() && awaited && self.cores > 1 && self.request_waits();
 
         let mut roster = self.roster.lock();
         MEMBER.with(|member| match member.get() {
@@ -155,9 +163,15 @@ impl Crew {
     }
 
     fn spin_until(&self, deadline: Instant) {
-        while !self.request_waits() && Instant::now() < deadline {
-            // The caller may have been woken on this very core.
-            thread::yield_now();
+        let mut looks = 0;
+        while Instant::now() < deadline {
+            if self.request_waits() {
+                return WAS_IDLE.set(looks > 0);
+            } else if looks % LOOKS_PER_YIELD == 0 {
+                // The caller may have been woken on this very core.
+                thread::yield_now();
+            }
+            looks += 1;
         }
     }
 
