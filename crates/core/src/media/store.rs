@@ -62,8 +62,8 @@ impl Media {
     /// Stores a word through the cache: durable at some time, or after a flush and a fence.
     #[inline(always)]
     pub fn store_word(&self, to: Address, word: u64) {
-        // SAFETY: `store` checks the word, and that it is aligned.
         self.store(to, &word.to_le_bytes(), 8, |to| {
+            // SAFETY: `store` checks the word, and that it is aligned.
             unsafe { AtomicU64::from_ptr(to.cast()) }.store(word.to_le(), Relaxed)
         })
     }
