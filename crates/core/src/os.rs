@@ -6,7 +6,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 /// Nanoseconds since 1970, as of the kernel's last tick.
@@ -42,10 +43,12 @@ fn membarrier(command: libc::c_int) -> bool {
 
 /// Asks for the use of [`barrier_on_all_threads`]. The first time, that takes some milliseconds.
 pub fn register_for_barrier() {
-    static REGISTER: Once = Once::new();
-    REGISTER.call_once(|| {
-        HAS_BARRIER.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed)
-    });
+    // Not a `Once`: a child that was forked in those milliseconds would wait for it for ever.
+    static ANSWERED: AtomicBool = AtomicBool::new(false);
+    if !ANSWERED.load(Acquire) {
+        HAS_BARRIER.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
+        ANSWERED.store(true, Release);
+    }
 }
 
 pub fn has_barrier() -> bool {
