@@ -8,17 +8,19 @@ use crate::files::Access;
 use crate::index::Inode;
 use crate::space::Claim;
 use crate::{Node, Pool, table};
+use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A thread keeps room for this many between transactions.
-const KEPT_HELD: usize = 1024;
+type Cells = SmallVec<[*const table::Cell; 16]>;
 
 thread_local! {
     static RUNNING: Cell<bool> = const { Cell::new(false) };
-    /// What this thread's transaction has locked.
-    static HELD: RefCell<Vec<*const table::Cell>> = const { RefCell::new(Vec::new()) };
+    /// What this thread's transaction has locked. Having no destructor, it outlives all others.
+    static HELD: RefCell<ManuallyDrop<Cells>> =
+        const { RefCell::new(ManuallyDrop::new(Cells::new_const())) };
 }
 
 pub fn runs_on_this_thread() -> bool {
@@ -28,22 +30,17 @@ pub fn runs_on_this_thread() -> bool {
 /// Whether this thread's transaction has locked `cell`.
 #[inline]
 pub fn holds(cell: &table::Cell) -> bool {
-    // A thread that is ending may have lost the list. An error is then better than a deadlock.
-    let is_listed = || HELD.try_with(|held| held.borrow().contains(&ptr::from_ref(cell)));
-    runs_on_this_thread() && cell.inode.is_locked_exclusive() && is_listed().unwrap_or(true)
+    let is_listed = || HELD.with_borrow(|held| held.contains(&ptr::from_ref(cell)));
+    runs_on_this_thread() && cell.inode.is_locked_exclusive() && is_listed()
 }
 
 #[inline]
 pub fn note_held(cell: &table::Cell) {
-    _ = HELD.try_with(|held| held.borrow_mut().push(cell));
+    HELD.with_borrow_mut(|held| held.push(cell));
 }
 
 pub fn forget_held() {
-    _ = HELD.try_with(|held| {
-        let mut held = held.borrow_mut();
-        held.clear();
-        held.shrink_to(KEPT_HELD);
-    });
+    HELD.with_borrow_mut(|held| **held = Cells::new());
 }
 
 /// A group of [`Files`](crate::Files) calls that others, and recovery, see whole or not at all.

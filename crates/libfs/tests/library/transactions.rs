@@ -1,8 +1,10 @@
 //! All of a transaction or none, for readers and after failures.
 
+use std::cell::Cell;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
 use std::thread;
 
 use libc::{EBADF, EDEADLK, EEXIST, ENOENT, ENOSPC, EXDEV};
@@ -158,4 +160,30 @@ fn misuse_inside_a_transaction_is_an_error_not_a_hang() {
     assert_eq!(fs.read("/f").unwrap(), b"x");
     fs.remove_file("/f").unwrap();
     assert_eq!(errno(pmfs::File::options().read(true).open_handle(&fs, handle)), libc::ESTALE);
+}
+
+#[test]
+fn a_transaction_on_an_ending_thread_waits_for_a_busy_file() {
+    struct LastWords(Pmfs, mpsc::Sender<io::Result<()>>);
+    impl Drop for LastWords {
+        fn drop(&mut self) {
+            let sign = |_| self.0.transaction(|tx| tx.write("/busy", "signed"));
+            self.1.send((0..200).try_for_each(sign)).unwrap();
+        }
+    }
+    thread_local!(static AT_EXIT: Cell<Option<LastWords>> = const { Cell::new(None) });
+    let fs = Scratch::new();
+    let (busy, bytes) = (fs.create_file("/busy").unwrap(), vec![1; 1 << 20]);
+    let (sender, outcome) = mpsc::channel();
+    let last_words = LastWords(Pmfs::clone(&fs), sender);
+    let ending = thread::spawn(move || {
+        let fs = last_words.0.clone();
+        // It is set first, and so destroyed after whatever the library keeps for the thread.
+        AT_EXIT.set(Some(last_words));
+        fs.transaction(|tx| tx.write("/other", "first")).unwrap();
+    });
+    while let Err(mpsc::TryRecvError::Empty) = outcome.try_recv().map(Result::unwrap) {
+        busy.write_all_at(&bytes, 0).unwrap();
+    }
+    ending.join().unwrap();
 }
