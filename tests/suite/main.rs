@@ -13,3 +13,4 @@ mod public_simulator;
 mod sigkill;
 mod snapshots;
 mod traffic;
+mod wear;
