@@ -1,7 +1,7 @@
 //! A file system for persistent memory that runs inside your program.
 //!
-//! It reads like [`std::fs`], but makes no system call, and every operation is atomic and durable
-//! when it returns.
+//! It reads like [`std::fs`], but reads and writes without entering the kernel, and every
+//! operation is atomic and durable when it returns.
 //!
 //! ```
 //! # fn main() -> std::io::Result<()> {
