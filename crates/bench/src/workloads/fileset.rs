@@ -9,12 +9,17 @@ use crate::harness::worker::Worker;
 use crate::peers::stage::{Peer, Stage};
 use crate::peers::volume::{File, Open, Volume};
 use anyhow::{Result, ensure};
+use std::hint::black_box;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
 static PATTERN: LazyLock<Pattern> = LazyLock::new(Pattern::new);
 /// Sizes are drawn ahead of time, because a draw takes as long as a `stat`.
 const DRAWN_SIZES: usize = 4096;
+/// Files are drawn this many at a time, so that the cache misses for their paths and lengths
+/// overlap. One by one, those would take a seventh of the fastest peer's time.
+const DRAWN_FILES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Choice {
@@ -97,6 +102,7 @@ impl Fileset {
             log_contents: Contents::empty(&mut rng),
             buffer: Buffer::new(self.io_size),
             rng,
+            drawn: Vec::with_capacity(DRAWN_FILES),
             next: 0,
             latest: (Flow::Stat, 0),
             deleted: None,
@@ -155,6 +161,7 @@ struct FlowWorker<'a> {
     log_contents: Contents,
     buffer: Buffer,
     rng: fastrand::Rng,
+    drawn: Vec<usize>,
     /// The place in the personality's loop.
     next: usize,
     latest: (Flow, usize),
@@ -164,16 +171,24 @@ struct FlowWorker<'a> {
 impl FlowWorker<'_> {
     #[inline]
     fn choose(&mut self) -> usize {
-        let (files, hot) = (self.paths.len(), self.paths.len() / 5);
         loop {
-            let index = match self.fileset.choice {
-                Choice::Uniform => self.rng.usize(..files),
-                Choice::EightyTwenty if self.rng.u8(..5) > 0 => self.rng.usize(..hot),
-                Choice::EightyTwenty => self.rng.usize(hot..files),
-            };
-            if Some(index) != self.deleted {
-                return index;
+            match self.drawn.pop() {
+                None => self.draw_files(),
+                index if index == self.deleted => {}
+                Some(index) => return index,
             }
+        }
+    }
+
+    fn draw_files(&mut self) {
+        let (files, hot) = (self.paths.len(), self.paths.len() / 5);
+        self.drawn.resize_with(DRAWN_FILES, || match self.fileset.choice {
+            Choice::Uniform => self.rng.usize(..files),
+            Choice::EightyTwenty if self.rng.u8(..5) > 0 => self.rng.usize(..hot),
+            Choice::EightyTwenty => self.rng.usize(hot..files),
+        });
+        for &index in &self.drawn {
+            black_box((self.paths[index].as_os_str().as_bytes()[0], self.contents[index].len));
         }
     }
 }
