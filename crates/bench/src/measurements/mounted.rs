@@ -86,13 +86,15 @@ fn fio(stage: &Stage) -> Result<Vec<Series>> {
     let mut series = Vec::new();
     for peer in &peers {
         BlockFiles::on(peer, Write(Random), 1, stage.scale.working_set)?;
+        // A warm-up: fio times its own emptying of the page cache, where the whole file now lies.
+        run_fio(stage, peer, 0)?;
         let empty = Series::new(&peer.name, Unit::PerSecond, Vec::new());
         series.push(Series { bytes_per_operation: Some(PAGE as u64), ..empty });
     }
-    for round in 0..stage.pace.brief().rounds {
+    for round in 0..stage.pace.rounds {
         for turn in 0..peers.len() {
             let index = (round + turn) % peers.len();
-            series[index].rounds.push(run_fio(stage, &peers[index], round)?);
+            series[index].rounds.push(run_fio(stage, &peers[index], round + 1)?);
         }
     }
     Ok(series)
