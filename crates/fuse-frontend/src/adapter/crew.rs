@@ -6,6 +6,7 @@
 //! takes long. fuser has no hook for this, so it happens at both ends of each request.
 
 use std::cell::{Cell, OnceCell};
+use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread;
@@ -51,6 +52,8 @@ struct Roster {
     /// Whether a resting thread is looking out for a stall.
     watched: bool,
     requests: u64,
+    /// Whether another request was already waiting when the latest began.
+    had_follower: bool,
     rush_until: u64,
     no_spin_until: Option<Instant>,
     dismissed: bool,
@@ -81,12 +84,12 @@ impl Crew {
         })
     }
 
-    /// Comes before a request. `awaited` tells that its caller is blocked on it, so that a second
-    /// request in the queue means work that could run in parallel.
+    /// Comes before a request. `awaited` tells that its caller is blocked on it, so that two such
+    /// requests at once mean work that could run in parallel.
     pub fn begin(self: &Arc<Self>, awaited: bool) {
         thread_local!(static MEMBER: OnceCell<Member> = const { OnceCell::new() });
         // Looking is a system call, and seldom finds a second request in a queue that just was empty.
-        let queued = !WAS_IDLE.take() && awaited && self.cores > 1 && self.request_waits();
+        let has_follower = !WAS_IDLE.take() && awaited && self.cores > 1 && self.request_waits();
 
         let mut roster = self.roster.lock();
         MEMBER.with(|member| match member.get() {
@@ -94,6 +97,8 @@ impl Crew {
             None => drop(member.set(Member(Arc::clone(self)))),
         });
         roster.requests += 1;
+        // Only the next request shows what was waiting. Even a lone caller leaves FORGETs behind.
+        let queued = mem::replace(&mut roster.had_follower, has_follower) && awaited;
         if queued {
             roster.rush_until = roster.requests + RUSH;
         }
@@ -177,5 +182,33 @@ impl Crew {
 
     fn request_waits(&self) -> bool {
         poll(&mut [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::Write;
+
+    /// Serves requests that are awaited or not, on two cores, with another always in the queue.
+    fn rushes_after(requests: &[bool]) -> bool {
+        let (device, mut kernel) = std::io::pipe().unwrap();
+        kernel.write_all(b"a request").unwrap();
+        let mut crew = Crew::new(device.into(), Duration::ZERO);
+        Arc::get_mut(&mut crew).unwrap().cores = 2;
+        let serve = || {
+            for &awaited in requests {
+                crew.begin(awaited);
+                crew.end();
+            }
+        };
+        thread::scope(|scope| scope.spawn(serve).join().unwrap());
+        crew.roster.lock().rush_until > 0
+    }
+
+    #[test]
+    fn only_two_callers_at_once_start_a_rush() {
+        assert!(!rushes_after(&[true, false, true, false]));
+        assert!(rushes_after(&[true, true]));
     }
 }
