@@ -39,6 +39,12 @@ impl Bitmap {
         std::iter::successors(from(range.start), move |run| from(run.first.0 + run.count))
     }
 
+    /// False only if `run` has no 64 set bits in a row, which always fill one half of some word.
+    pub fn may_hold_64(&self, run: Run) -> bool {
+        masks(run)
+            .any(|(word, _)| self.0[word].leading_ones().max(self.0[word].trailing_ones()) >= 32)
+    }
+
     #[inline]
     fn find(&self, range: Range<u32>, value: bool) -> Option<u32> {
         masks(Run { first: Page(range.start), count: range.len() as u32 }).find_map(

@@ -138,8 +138,13 @@ impl FreeMap {
             (0, _) | (_, Role::Stream) => None,
             (_, Role::Tail) => Some(TAIL),
             (free, _) if free == self.chunk_pages => Some(WHOLE),
-            (free, _) => Some((free as usize * TAIL) >> self.chunk_pages.trailing_zeros()),
+            (free, _) => Some(self.grade_of(free)),
         }
+    }
+
+    #[inline]
+    fn grade_of(&self, free: u32) -> usize {
+        (free as usize * TAIL) >> self.chunk_pages.trailing_zeros()
     }
 
     #[inline]
@@ -239,19 +244,33 @@ impl FreeMap {
         taken
     }
 
-    /// `count` consecutive pages, or a whole chunk, if they are found at once. It breaks a chunk
-    /// only while seven eighths of the free pages lie in whole ones.
+    /// `count` consecutive pages, 64 or more, or a whole chunk, if they are found at once. It breaks
+    /// a chunk only while seven eighths of the free pages lie in whole ones.
     pub fn take_unbroken(&mut self, count: u32, members: u32) -> Option<Run> {
-        let roomy = self.likely(members, TAIL).filter(|&chunk| {
-            let Chunk { free, role, .. } = self.chunks[chunk as usize];
-            u32::from(free) >= count && role == Role::Shared
+        let roomy = self.grade_of(count)..TAIL;
+        let found = self.in_turn(members).find_map(|member| {
+            roomy.clone().find_map(|grade| self.next_hole(member, grade, count))
         });
-        let found = roomy.take(SEARCH).find_map(|chunk| self.fit(chunk, count, 1, 0));
         let may_break = 8 * self.whole_chunks * u64::from(self.chunk_pages) >= 7 * self.free;
         match found {
             Some(run) => Some(self.remove(run)),
             None => may_break.then(|| self.break_whole(count, members))?,
         }
+    }
+
+    /// Chunks without such a hole go to the back, so that they never hide those that have one.
+    /// Holes that nobody finds add up until no chunk may be broken, and large writes are scattered.
+    fn next_hole(&mut self, member: usize, grade: usize, count: u32) -> Option<Run> {
+        for _ in 0..self.members[member][grade].len().min(SEARCH) {
+            let chunk = self.next_of(member, grade)?;
+            if self.bits.may_hold_64(self.pages_of(chunk))
+                && let Some(run) = self.fit(chunk, count, 1, 0)
+            {
+                return Some(run);
+            }
+            self.members[member][grade].rotate_left(1);
+        }
+        None
     }
 
     fn break_whole(&mut self, count: u32, members: u32) -> Option<Run> {
