@@ -279,9 +279,9 @@ impl FreeMap {
         Some(self.remove(self.pages_of(chunk).split_front(count)))
     }
 
-    /// The broken chunks that came last into each of the first `grades`.
-    fn likely(&self, members: u32, grades: usize) -> impl Iterator<Item = u32> {
-        let queues = self.in_turn(members).flat_map(move |member| &self.members[member][..grades]);
+    /// The broken chunks that came last into each grade.
+    fn likely(&self, members: u32) -> impl Iterator<Item = u32> {
+        let queues = self.in_turn(members).flat_map(move |member| &self.members[member][..WHOLE]);
         let latest = queues.flat_map(|queue| queue.iter().rev().take(SEARCH));
         latest.copied().filter(|&chunk| !self.is_whole(chunk))
     }
@@ -382,7 +382,7 @@ impl FreeMap {
                 .then(|| map.fit(chunk, count, alignment, offset))?
         };
         for members in [preference.members, u32::MAX] {
-            let found = self.likely(members, WHOLE).find_map(|chunk| fit(self, chunk));
+            let found = self.likely(members).find_map(|chunk| fit(self, chunk));
             let found = found
                 .or_else(|| self.next_whole(members).and_then(|chunk| fit(self, chunk)))
                 .or_else(|| {
