@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use fuser::{FopenFlags, INodeNo, ReplyData};
-use pmfs_core::{Allocate, Errno, Files, PAGE_SIZE, Result, SetAttributes, WriteFlags};
+use pmfs_core::{Allocate, Errno, Files, PAGE_SIZE, Result, WriteFlags};
 
 use super::{Adapter, Fsync, errno, node};
 
@@ -25,21 +25,9 @@ impl Adapter {
         }
     }
 
-    pub(super) fn open_file(
-        &self,
-        ino: INodeNo,
-        flags: i32,
-        drop_set_id: bool,
-    ) -> Result<FopenFlags> {
+    pub(super) fn open_file(&self, ino: INodeNo, flags: i32) -> Result<FopenFlags> {
         if node(ino).in_snapshot() && flags & libc::O_ACCMODE != libc::O_RDONLY {
             return Err(Errno(libc::EROFS));
-        }
-        if flags & libc::O_TRUNC != 0 {
-            let changes = SetAttributes { size: Some(0), drop_set_id, ..Default::default() };
-            self.pool.set_attributes(node(ino), &changes)?;
-            if drop_set_id {
-                self.expire_attributes(ino);
-            }
         }
         Ok(self.open_flags(flags))
     }

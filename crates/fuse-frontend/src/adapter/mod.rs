@@ -32,8 +32,8 @@ const EXCLUSIVE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_REQUEST: u32 = 1 << 20;
 
 /// The write-back cache is missing on purpose: a write must be durable when it returns.
+/// So is atomic `O_TRUNC`: the kernel can still refuse an open after it has sent the request.
 const CAPABILITIES: InitFlags = InitFlags::FUSE_ASYNC_DIO
-    .union(InitFlags::FUSE_ATOMIC_O_TRUNC)
     .union(InitFlags::FUSE_CACHE_SYMLINKS)
     .union(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP)
     .union(InitFlags::FUSE_DONT_MASK)

@@ -161,8 +161,8 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, drop_set_id: bool, reply: ReplyOpen) {
-        self.serve("open", ino, || match self.open_file(ino, flags.0, drop_set_id) {
+    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _drop_set_id: bool, reply: ReplyOpen) {
+        self.serve("open", ino, || match self.open_file(ino, flags.0) {
             Ok(flags) => reply.opened(FileHandle(0), flags),
             Err(error) => reply.error(errno(error)),
         });

@@ -4,6 +4,7 @@ use std::fs::{self, File, FileTimes, Permissions};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -99,6 +100,21 @@ fn o_trunc_empties_the_file_and_updates_its_times() {
         assert!(metadata.len() == 0 && metadata.mtime() > 0);
     }
     assert_eq!(errno(File::create_new(rig.path("file"))), libc::EEXIST);
+}
+
+#[test]
+fn a_refused_o_trunc_leaves_a_running_program_whole() {
+    require!(fuse);
+    let rig = Rig::mounted();
+    let path = rig.path("sleep");
+    // Another test's child could inherit a descriptor that this process wrote the copy through.
+    assert!(Command::new("cp").arg("/bin/sleep").arg(&path).status().unwrap().success());
+    let mut program = Command::new(&path).arg("60").spawn().unwrap();
+    let opened = File::options().read(true).custom_flags(libc::O_TRUNC).open(&path);
+    program.kill().unwrap();
+    program.wait().unwrap();
+    assert_eq!(errno(opened), libc::ETXTBSY);
+    assert!(fs::read(&path).unwrap() == fs::read("/bin/sleep").unwrap(), "the program changed");
 }
 
 #[test]
