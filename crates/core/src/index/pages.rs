@@ -17,7 +17,9 @@ pub enum PageMap {
     Empty,
     /// Only the page at index 0.
     First(PageRef),
-    Tree(Box<Tree>),
+    /// With the page last put at index 0. Most reads of a small file start there, and can fetch
+    /// it while they wait for the tree.
+    Tree(Box<Tree>, Page),
 }
 
 #[derive(Clone)]
@@ -43,7 +45,7 @@ impl PageMap {
         match self {
             PageMap::Empty => 0,
             PageMap::First(_) => 1,
-            PageMap::Tree(tree) => tree.len,
+            PageMap::Tree(tree, _) => tree.len,
         }
     }
 
@@ -53,7 +55,7 @@ impl PageMap {
         match self {
             PageMap::Empty => false,
             PageMap::First(first) => first.is_unwritten(),
-            PageMap::Tree(tree) => tree.unwritten > 0,
+            PageMap::Tree(tree, _) => tree.unwritten > 0,
         }
     }
 
@@ -63,7 +65,7 @@ impl PageMap {
         let tree = match self {
             PageMap::Empty => return None,
             PageMap::First(first) => return (index == 0).then_some((first, None)),
-            PageMap::Tree(tree) => tree,
+            PageMap::Tree(tree, _) => tree,
         };
         let (mut branch, mut shift, mut index) = (&tree.root, tree.shift, index);
         loop {
@@ -89,7 +91,12 @@ impl PageMap {
     /// The page that is likely to be at `index`. It may be any page, or none of the pool's.
     #[inline]
     pub fn guess(&self, index: u64) -> Option<Page> {
-        self.cell(index)?.1
+        match self {
+            PageMap::First(PageRef { page: first, .. }) | PageMap::Tree(_, first) if index == 0 => {
+                Some(*first)
+            }
+            _ => self.cell(index)?.1,
+        }
     }
 
     /// Starts fetching what [`PageMap::get`] will need.
@@ -121,8 +128,8 @@ impl PageMap {
         mut items: &[T],
         mut make: impl FnMut(&T, Option<PageRef>) -> PageRef,
     ) {
-        let tree = match (&mut *self, items) {
-            (PageMap::Tree(tree), _) => tree,
+        let (tree, first) = match (&mut *self, items) {
+            (PageMap::Tree(tree, first), _) => (&mut **tree, first),
             (_, []) => return,
             (_, [only]) if index == 0 => return *self = PageMap::First(make(only, self.get(0))),
             _ => self.plant(),
@@ -140,23 +147,27 @@ impl PageMap {
                 tree.unwritten += u64::from(new.is_unwritten());
                 tree.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
             }
+            if index == 0 {
+                *first = cells[0].page;
+            }
             (index, items) = (index + cells.len() as u64, &items[cells.len()..]);
         }
     }
 
     /// Turns a map of at most one page into a tree.
-    fn plant(&mut self) -> &mut Tree {
+    fn plant(&mut self) -> (&mut Tree, &mut Page) {
         let root = Branch::Leaf(self.get(0).into_iter().collect(), Trend::default());
         let (len, unwritten) = (self.len(), self.has_unwritten().into());
-        *self = PageMap::Tree(Box::new(Tree { root, shift: 0, len, unwritten }));
-        let PageMap::Tree(tree) = self else { unreachable!("it was just set") };
-        tree
+        let first = self.get(0).unwrap_or_default().page;
+        *self = PageMap::Tree(Box::new(Tree { root, shift: 0, len, unwritten }), first);
+        let PageMap::Tree(tree, first) = self else { unreachable!("it was just set") };
+        (tree, first)
     }
 
     pub fn remove(&mut self, range: Range<u64>, mut removed: impl FnMut(PageRef)) {
         match self {
             PageMap::First(first) if range.contains(&0) => removed(*first),
-            PageMap::Tree(tree) => {
+            PageMap::Tree(tree, _) => {
                 let Tree { root, shift, len, unwritten } = &mut **tree;
                 root.remove(*shift, range, &mut |old| {
                     *len -= 1;
@@ -190,7 +201,7 @@ impl PageMap {
     fn leaf_from(&self, index: u64) -> Option<(u64, &[PageRef])> {
         match self {
             PageMap::First(first) if index == 0 => Some((0, std::slice::from_ref(first))),
-            PageMap::Tree(tree) => tree.root.leaf_from(tree.shift, index),
+            PageMap::Tree(tree, _) => tree.root.leaf_from(tree.shift, index),
             _ => None,
         }
     }
@@ -306,9 +317,12 @@ mod tests {
     use crate::index::State;
     use std::collections::BTreeMap;
 
+    fn at(page: u32) -> PageRef {
+        PageRef::new(&State::Written.record(Page(page), 0), Epoch(1))
+    }
+
     #[test]
     fn it_guesses_within_an_extent_until_most_of_that_is_overwritten() {
-        let at = |page| PageRef::new(&State::Written.record(Page(page), 0), Epoch(1));
         let mut pages = PageMap::Empty;
         let extent: Vec<_> = (5000..6000).collect();
         pages.update(0, &extent, |&page, _| at(page));
@@ -319,6 +333,15 @@ mod tests {
         assert_eq!(pages.guess(301), Some(Page(5301)));
         (256..512).for_each(|index| _ = pages.set(index, at(7 * index as u32)));
         assert_eq!((pages.guess(301), pages.guess(600)), (None, Some(Page(5600))));
+    }
+
+    #[test]
+    fn it_knows_the_first_page_however_scattered_the_others_are() {
+        let mut pages = PageMap::Empty;
+        for (index, page, first) in [(0, 70, 70), (1, 9, 70), (900, 33, 70), (0, 5, 5)] {
+            pages.set(index, at(page));
+            assert_eq!(pages.guess(0), Some(Page(first)));
+        }
     }
 
     #[test]

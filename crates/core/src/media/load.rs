@@ -67,13 +67,15 @@ impl Media {
         }
     }
 
-    /// Starts fetching as much of `page` as a read does not prefetch for itself.
+    /// Starts fetching as much of `page` as a read does not prefetch for itself. That is all of it
+    /// if the read `goes_on`, for then it prefetches the next page instead.
     #[inline]
-    pub fn start_reading(&self, page: Page) {
-        if let Some(start) = self.reach(page.address(), PAGE_SIZE) {
-            (0..READ_LEAD)
-                .step_by(LINE_SIZE)
-                .for_each(|line| cpu::prefetch_to_second_cache(start.wrapping_add(line)));
+    pub fn start_reading(&self, page: Page, goes_on: bool) {
+        let Some(start) = self.reach(page.address(), PAGE_SIZE) else { return };
+        let fetch = |line| cpu::prefetch_to_second_cache(start.wrapping_add(line));
+        (0..READ_LEAD).step_by(LINE_SIZE).for_each(fetch);
+        if goes_on {
+            (READ_LEAD..PAGE_SIZE).step_by(LINE_SIZE).for_each(fetch);
         }
     }
 

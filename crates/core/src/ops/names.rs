@@ -107,6 +107,10 @@ impl Op<'_> {
     #[inline]
     pub(super) fn lock_victim(&mut self, child: Child) -> Result<Held> {
         let held = self.lock_child(child)?;
+        if let Ok(file) = self.inode(held).file() {
+            // Its pages are freed after the fences, which would not let that miss start sooner.
+            file.pages.prefetch(0);
+        }
         if self.inode(held).links() > 1 {
             self.drain(held)?;
         }

@@ -40,6 +40,17 @@ impl Engine {
         Ok(Contents { engine: self, ino: node.seen_in(Epoch(0)).ino, inode, file })
     }
 
+    /// Starts the cache misses that reading a file from its start would meet first.
+    #[inline]
+    pub fn expect_read(&self, inode: &Inode) {
+        if let Ok(File { pages, .. }) = inode.file()
+            && let Some(first) = pages.guess(0)
+        {
+            self.volume.media.prefetch(first.address(), LINE_SIZE);
+            pages.prefetch(0);
+        }
+    }
+
     /// Rewrites a page whose right bytes are known. The caller holds a reference to it.
     #[cold]
     pub fn repair_page(&self, ino: u64, page: Page, bytes: &PageBytes) {
@@ -110,16 +121,16 @@ impl Contents<'_> {
     #[inline]
     fn start_reading(&self, Range { start: index, end }: Range<u64>) {
         let (media, pages) = (&self.engine.volume.media, &self.file.pages);
-        let guess = pages.guess(index);
+        let (guess, goes_on) = (pages.guess(index), index + 1 < end);
         if let Some(page) = guess {
             pages.prefetch(index);
-            media.start_reading(page);
+            media.start_reading(page, goes_on);
         }
         let mut found =
             (index..end.min(index + FORESEEN)).map_while(|index| Some(pages.get(index)?.page));
         let Some(mut previous) = found.next() else { return };
         if Some(previous) != guess {
-            media.start_reading(previous);
+            media.start_reading(previous, goes_on);
         }
         for page in found {
             if std::mem::replace(&mut previous, page) + 1 != page {

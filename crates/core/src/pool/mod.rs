@@ -18,7 +18,7 @@ use crate::error::{Errno, Result, require};
 use crate::files::{Access, Files};
 use crate::index::Inode;
 use crate::space::SlotSet;
-use crate::{Change, Node, Stat, WriteFlags};
+use crate::{Change, Kind, Node, Stat, WriteFlags};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -86,13 +86,16 @@ impl Pool {
     /// Keeps an inode in being after its last name is gone, until [`Pool::unpin`].
     #[inline]
     pub fn pin(&self, node: Node) -> Result<Stat> {
+        self.pin_and(node, |inode| Ok(inode.stat(node.ino)))
+    }
+
+    /// Pins an inode if `look` succeeds.
+    #[inline]
+    fn pin_and<R>(&self, node: Node, look: impl FnOnce(&Inode) -> Result<R>) -> Result<R> {
         if node.in_snapshot() {
-            return self.stat(node);
+            return self.inspect(node, look);
         }
-        self.engine().inspect_present(node, |inode, cell| {
-            cell.pin();
-            Ok(inode.stat(node.ino))
-        })
+        self.engine().inspect_present(node, |inode, cell| look(inode).inspect(|_| cell.pin()))
     }
 
     /// Gives up `count` pins.
@@ -107,14 +110,35 @@ impl Pool {
     /// Looks a name up and gives the attributes of what it leads to, pinned if so asked.
     #[inline]
     pub fn lookup_stat(&self, dir: Node, name: &[u8], pin: bool) -> Result<Stat> {
+        self.follow(dir, name, pin, |node, inode| inode.stat(node.ino))
+    }
+
+    /// Looks a name up and pins what it leads to, for a caller that is about to use its contents.
+    #[inline]
+    pub fn lookup_to_open(&self, dir: Node, name: &[u8]) -> Result<(Node, Kind)> {
+        self.follow(dir, name, true, |node, inode| {
+            self.engine().expect_read(inode);
+            (Node { generation: inode.generation, ..node }, inode.kind())
+        })
+    }
+
+    #[inline]
+    fn follow<R>(
+        &self,
+        dir: Node,
+        name: &[u8],
+        pin: bool,
+        look: impl Fn(Node, &Inode) -> R,
+    ) -> Result<R> {
         let mut missing = None;
         loop {
             let (node, kind) = self.lookup(dir, name)?;
-            match if pin { self.pin(node) } else { self.stat(node) } {
-                Ok(stat) if stat.kind == kind => return Ok(stat),
-                Ok(_) if pin => self.unpin(node, 1),
-                Ok(_) | Err(Errno::ESTALE) => {}
-                Err(errno) => return Err(errno),
+            let look = |inode: &Inode| {
+                require(inode.kind() == kind, Errno::ESTALE).map(|()| look(node, inode))
+            };
+            match if pin { self.pin_and(node, look) } else { self.inspect(node, look) } {
+                Err(Errno::ESTALE) => {}
+                outcome => return outcome,
             }
             // It was removed in between, unless the name still leads there.
             if missing.replace(node) == Some(node) {

@@ -203,13 +203,13 @@ impl Opening<'_> {
         if self.flags.has(O_CREAT | O_EXCL) {
             return if entry.is_dots() { Err(Errno(EEXIST)) } else { self.create(entry) };
         }
-        match self.fs.core().lookup_stat(entry.dir, entry.name, true) {
-            Ok(found) => {
-                let file = self.adopt(found.node);
-                if entry.leads_on(found.kind, !self.flags.has(O_NOFOLLOW))? {
-                    return Ok(Last::Link(found.node));
+        match self.fs.core().lookup_to_open(entry.dir, entry.name) {
+            Ok((node, kind)) => {
+                let file = self.adopt(node);
+                if entry.leads_on(kind, !self.flags.has(O_NOFOLLOW))? {
+                    return Ok(Last::Link(node));
                 }
-                self.existing(file, found.kind).map(Last::Done)
+                self.existing(file, kind).map(Last::Done)
             }
             Err(Errno(ENOENT)) if create => {
                 self.create(entry).map_err(|error| if error.0 == EEXIST { RACED } else { error })
