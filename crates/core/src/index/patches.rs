@@ -2,7 +2,7 @@
 
 use crate::format::PAGE_SIZE;
 use crate::log::Place;
-use std::num::NonZeroU16;
+use std::num::NonZeroU64;
 use std::ops::{Deref, DerefMut, Range};
 use std::slice;
 use thin_vec::ThinVec;
@@ -14,16 +14,16 @@ pub const MAX_PATCHES: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Patch {
     pub offset: u64,
-    segment: u32,
-    len: NonZeroU16,
-    line: u8,
+    /// The segment, the line and the length. Two words travel in registers. More fields would be
+    /// copied through the stack, by a load that has to wait for the commit's fence.
+    packed: NonZeroU64,
 }
 
 impl Patch {
     #[inline]
     pub fn new(offset: u64, len: usize, place: Place) -> Patch {
-        let len = NonZeroU16::new(len as u16).expect("an inline write is never empty");
-        Patch { offset, segment: place.segment, len, line: place.line }
+        let len = NonZeroU64::new((len as u16).into()).expect("an inline write is never empty");
+        Patch { offset, packed: u64::from(place.segment) << 32 | u64::from(place.line) << 16 | len }
     }
 
     #[inline]
@@ -35,12 +35,13 @@ impl Patch {
     #[inline]
     pub fn bytes(&self) -> Range<usize> {
         let start = (self.offset % PAGE_SIZE as u64) as usize;
-        start..start + usize::from(self.len.get())
+        start..start + usize::from(self.packed.get() as u16)
     }
 
     #[inline]
     pub fn place(&self) -> Place {
-        Place { segment: self.segment, line: self.line }
+        let packed = self.packed.get();
+        Place { segment: (packed >> 32) as u32, line: (packed >> 16) as u8 }
     }
 }
 
@@ -105,5 +106,20 @@ impl DerefMut for Patches {
             Patches::One(only) => slice::from_mut(only),
             Patches::Any(all) => all,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_keeps_its_fields_apart() {
+        for (len, segment, line) in [(PAGE_SIZE, 0, 0), (1, u32::MAX, 0), (1, 0, u8::MAX)] {
+            let place = Place { segment, line };
+            let patch = Patch::new(7 * PAGE_SIZE as u64, len, place);
+            assert_eq!((patch.index(), patch.bytes(), patch.place()), (7, 0..len, place));
+        }
+        assert_eq!(size_of::<Patches>(), size_of::<Patch>());
     }
 }
