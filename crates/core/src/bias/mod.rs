@@ -181,8 +181,12 @@ impl Raw {
 #[cold]
 fn is_grant_due() -> bool {
     static LAST_GRANT: AtomicI64 = AtomicI64::new(0);
+    // In this order, so that a thread that was held up cannot put an older tick back.
+    let last = LAST_GRANT.load(Acquire);
     let now = os::coarse_time();
-    os::has_barrier() && LAST_GRANT.load(Relaxed) != now && LAST_GRANT.swap(now, Relaxed) != now
+    os::has_barrier()
+        && last != now
+        && LAST_GRANT.compare_exchange(last, now, Release, Relaxed).is_ok()
 }
 
 // SAFETY: the ordinary lock keeps its holders apart. The owner enters only while that is free, and

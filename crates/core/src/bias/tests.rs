@@ -44,12 +44,16 @@ fn a_streak_earns_the_bias_and_another_thread_ends_it() {
 #[test]
 fn a_grant_comes_at_most_once_in_a_tick() {
     require_barrier();
-    let (mut grants, mut ticks, mut last) = (0, 1, os::coarse_time());
-    while ticks < 10 {
-        grants += usize::from(is_grant_due());
-        ticks += usize::from(std::mem::replace(&mut last, os::coarse_time()) != last);
+    let (deadline, mut ticks) = (Instant::now() + Duration::from_secs(60), Vec::new());
+    while ticks.len() < 10 {
+        assert!(Instant::now() < deadline, "too few grants came");
+        // A call during which the clock moved could belong to any tick in between.
+        let tick = os::coarse_time();
+        if is_grant_due() && os::coarse_time() == tick {
+            assert!(!ticks.contains(&tick), "two grants in one tick");
+            ticks.push(tick);
+        }
     }
-    assert!(grants <= ticks, "{grants} grants in {ticks} ticks");
 }
 
 #[test]
