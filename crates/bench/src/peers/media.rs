@@ -7,6 +7,7 @@ use crate::run::Unavailable;
 use anyhow::{Context, Result, ensure};
 use pmfs_core::{Device, FormatOptions, Pool, Protection};
 use std::cell::Cell;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
@@ -65,6 +66,9 @@ impl Media {
         let size = (!is_device).then_some(size);
         let options = FormatOptions { size, force: true, protection, ..Default::default() };
         Pool::format(&[Device::Path(slot.path.clone())], &options)?;
+        if !is_device {
+            slot.touch().with_context(|| format!("cannot read {}", slot.path.display()))?;
+        }
         slot.taken.set(true);
         Ok(Medium(slot))
     }
@@ -73,6 +77,13 @@ impl Media {
 impl Slot {
     fn new(path: PathBuf) -> Slot {
         Slot { path, taken: Cell::new(false) }
+    }
+
+    /// A hypervisor may take microseconds over the first use of a page that has lain idle. Setting
+    /// up touches all of the floor's pages, but not those that are free in a pool.
+    fn touch(&self) -> io::Result<()> {
+        let file = std::fs::File::open(&self.path)?;
+        io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut io::sink()).map(drop)
     }
 }
 
