@@ -66,9 +66,6 @@ impl Media {
         let size = (!is_device).then_some(size);
         let options = FormatOptions { size, force: true, protection, ..Default::default() };
         Pool::format(&[Device::Path(slot.path.clone())], &options)?;
-        if !is_device {
-            slot.touch().with_context(|| format!("cannot read {}", slot.path.display()))?;
-        }
         slot.taken.set(true);
         Ok(Medium(slot))
     }
@@ -78,18 +75,21 @@ impl Slot {
     fn new(path: PathBuf) -> Slot {
         Slot { path, taken: Cell::new(false) }
     }
-
-    /// A hypervisor may take microseconds over the first use of a page that has lain idle. Setting
-    /// up touches all of the floor's pages, but not those that are free in a pool.
-    fn touch(&self) -> io::Result<()> {
-        let file = std::fs::File::open(&self.path)?;
-        io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut io::sink()).map(drop)
-    }
 }
 
 impl Medium<'_> {
     pub fn path(&self) -> &Path {
         &self.0.path
+    }
+
+    /// A hypervisor may take microseconds over the first use of a page that has lain idle. Setting
+    /// up touches all of the floor's pages, but not those that are free in a pool.
+    pub fn touch(&self) -> io::Result<()> {
+        if self.path().is_file() {
+            let file = std::fs::File::open(self.path())?;
+            io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut io::sink())?;
+        }
+        Ok(())
     }
 
     pub fn open(&self, options: &pmfs_core::OpenOptions) -> Result<Pool> {

@@ -7,7 +7,7 @@ use super::volume::Volume;
 use crate::harness::rounds::Pace;
 use crate::options::{Options, Scale};
 use crate::run::Unavailable;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use pmfs::Pmfs;
 use pmfs_core::{Emulation, Emulator, Protection};
@@ -102,7 +102,9 @@ impl<'a> Stage<'a> {
     }
 
     pub fn medium(&self, setup: PoolSetup) -> Result<Medium<'_>> {
-        self.media.format(setup.size, setup.protection)
+        let medium = self.media.format(setup.size, setup.protection)?;
+        medium.touch().with_context(|| format!("cannot read {}", medium.path().display()))?;
+        Ok(medium)
     }
 
     pub fn library(&self, name: &str, setup: PoolSetup) -> Result<Peer<'_>> {
@@ -122,7 +124,8 @@ impl<'a> Stage<'a> {
 
     pub fn floor(&self) -> Result<Floor<'_>> {
         // Formatting first finds out whether the medium is free to use, and how large it is.
-        let medium = self.medium(self.setup())?;
+        let PoolSetup { size, protection, .. } = self.setup();
+        let medium = self.media.format(size, protection)?;
         let options = pmfs_core::OpenOptions { no_threads: true, ..Default::default() };
         let size: u64 = medium.open(&options)?.info().members.iter().map(|m| m.size).sum();
         let needed = self.scale.working_set;
