@@ -57,7 +57,7 @@ impl<'a, L: Lock> LockSet<'a, L> {
     /// Takes a lock that is not held yet. `None` means: [`LockSet::back_off`] and start again.
     ///
     /// `holds_more` says that the caller holds something else that others may wait for.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&mut self, lock: &'a L, holds_more: bool) -> Option<L::Guard<'a>> {
         if self.senior || self.held.is_empty() && !holds_more {
             return Some(lock.wait());
@@ -68,17 +68,20 @@ impl<'a, L: Lock> LockSet<'a, L> {
     }
 
     /// Keeps a guard from [`LockSet::acquire`], and returns its position.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, id: u64, guard: L::Guard<'a>) -> usize {
         let position = self.held.len();
         self.held.push((id, guard));
         if position >= FEW {
-            let all = || {
-                self.held.iter().enumerate().map(|(position, held)| (held.0, position)).collect()
-            };
-            self.positions.get_or_insert_with(all).insert(id, position);
+            self.index(id, position);
         }
         position
+    }
+
+    #[cold]
+    fn index(&mut self, id: u64, position: usize) {
+        let all = || self.held.iter().map(|held| held.0).zip(0..).collect();
+        self.positions.get_or_insert_with(all).insert(id, position);
     }
 
     /// The numbers and guards, in the order in which they were kept.

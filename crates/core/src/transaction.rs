@@ -55,6 +55,7 @@ pub struct Transaction<'a> {
 
 impl Pool {
     /// Starts a transaction, once the running one has ended.
+    #[inline(always)]
     pub fn begin(&self) -> Result<Transaction<'_>> {
         let engine = self.engine();
         require(!runs_on_this_thread(), Errno::EDEADLK)?;
@@ -69,7 +70,13 @@ impl Pool {
 
 impl Transaction<'_> {
     /// Makes every step durable, with at most two fences.
+    #[inline(always)]
     pub fn commit(mut self) -> Result<()> {
+        self.commit_in_place()
+    }
+
+    /// Apart from its caller, which would otherwise copy the whole transaction to hand it over.
+    fn commit_in_place(&mut self) -> Result<()> {
         let op = self.op.get_mut();
         require(op.engine.accepts_changes(), Errno::EROFS)?;
         op.take_back_previews();

@@ -120,7 +120,7 @@ impl<'e> Op<'e> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&mut self, ino: u64) -> Result<Guard<'e>> {
         let cell = self.engine.cell(ino)?;
         cell.require_not_ours()?;
@@ -131,7 +131,7 @@ impl<'e> Op<'e> {
         self.locks.acquire(cell, self.lane.is_some()).ok_or(Errno::RETRY)
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, ino: u64, guard: Guard<'e>) -> Held {
         if self.transaction.is_some() {
             crate::transaction::note_held(guard.cell);
@@ -192,7 +192,7 @@ impl<'e> Op<'e> {
     }
 
     /// As it is without what this operation has staged.
-    #[inline]
+    #[inline(always)]
     pub fn inode(&self, held: Held) -> &Inode {
         self.locks.held()[held.0 as usize].1.inode()
     }
@@ -278,7 +278,7 @@ impl<'e> Op<'e> {
     }
 
     /// Commits what is staged; or, in a transaction, makes it visible to the next steps.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self) -> Result<()> {
         match &mut self.transaction {
             None => return self.commit(),
