@@ -134,19 +134,13 @@ impl PageMap {
             (_, [only]) if index == 0 => return *self = PageMap::First(make(only, self.get(0))),
             _ => self.plant(),
         };
+        if items.len() == 1 && index > 0 {
+            // Around a loop the compiler spills registers, and stores are dear just after a fence.
+            tree.fill_leaf(index, items, &mut make);
+            return;
+        }
         while !items.is_empty() {
-            let (cells, trend) = tree.root.cells_mut(&mut tree.shift, index, items.len());
-            for ((cell, item), position) in
-                cells.iter_mut().zip(items).zip(index as usize % FANOUT..)
-            {
-                let old = cell.present();
-                let new = make(item, old);
-                *cell = new;
-                trend.note(position, new.page);
-                tree.len += u64::from(old.is_none());
-                tree.unwritten += u64::from(new.is_unwritten());
-                tree.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
-            }
+            let cells = tree.fill_leaf(index, items, &mut make);
             if index == 0 {
                 *first = cells[0].page;
             }
@@ -209,12 +203,52 @@ impl PageMap {
 
 /// Grows by quarters, since doubling would waste more memory than the index is allowed.
 #[inline(never)]
-fn lengthen<T: Clone>(node: &mut Vec<T>, len: usize, filler: T) {
+fn lengthen<T>(node: &mut Vec<T>, len: usize, filler: impl FnMut() -> T) {
     if len > node.capacity() {
         let capacity = len.max(node.len() + node.len() / 4 + 2).min(FANOUT);
         node.reserve_exact(capacity - node.len());
     }
-    node.resize(len, filler);
+    node.resize_with(len, filler);
+}
+
+impl Tree {
+    /// Sets a page for as many of `items` as the leaf at `index` takes, and returns their cells.
+    #[inline(always)]
+    fn fill_leaf<T>(
+        &mut self,
+        index: u64,
+        items: &[T],
+        make: &mut impl FnMut(&T, Option<PageRef>) -> PageRef,
+    ) -> &[PageRef] {
+        if index >> self.shift >= FANOUT as u64 {
+            self.deepen(index);
+        }
+        let ((refs, trend), start) =
+            (self.root.leaf_mut(self.shift, index), index as usize % FANOUT);
+        let end = FANOUT.min(start + items.len());
+        if end > refs.len() {
+            lengthen(refs, end, PageRef::default);
+        }
+        for ((cell, item), position) in refs[start..end].iter_mut().zip(items).zip(start..) {
+            let old = cell.present();
+            let new = make(item, old);
+            *cell = new;
+            trend.note(position, new.page);
+            self.len += u64::from(old.is_none());
+            self.unwritten += u64::from(new.is_unwritten());
+            self.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
+        }
+        &refs[start..end]
+    }
+
+    /// Adds levels until the root covers `index`.
+    #[cold]
+    fn deepen(&mut self, index: u64) {
+        while index >> self.shift >= FANOUT as u64 {
+            self.root = Branch::Fork(vec![std::mem::replace(&mut self.root, Branch::empty(0))]);
+            self.shift += BITS;
+        }
+    }
 }
 
 impl Branch {
@@ -226,34 +260,18 @@ impl Branch {
         }
     }
 
-    /// Up to `count` cells of one leaf, from `index` on. This is the root, and grows to reach them.
+    /// The leaf for `index`, which lies within this branch. Missing nodes are added.
     #[inline(always)]
-    fn cells_mut(
-        &mut self,
-        root_shift: &mut u32,
-        mut index: u64,
-        count: usize,
-    ) -> (&mut [PageRef], &mut Trend) {
-        while index >> *root_shift >= FANOUT as u64 {
-            *self = Branch::Fork(vec![std::mem::replace(self, Branch::empty(0))]);
-            *root_shift += BITS;
-        }
-        let (mut branch, mut shift) = (self, *root_shift);
+    fn leaf_mut(&mut self, mut shift: u32, index: u64) -> (&mut Vec<PageRef>, &mut Trend) {
+        let mut branch = self;
         loop {
-            let position = (index >> shift) as usize;
             match branch {
-                Branch::Leaf(refs, trend) => {
-                    let end = FANOUT.min(position + count);
-                    if end > refs.len() {
-                        lengthen(refs, end, PageRef::default());
-                    }
-                    return (&mut refs[position..end], trend);
-                }
+                Branch::Leaf(refs, trend) => return (refs, trend),
                 Branch::Fork(children) => {
-                    index &= (1 << shift) - 1;
+                    let position = (index >> shift) as usize % FANOUT;
                     shift -= BITS;
                     if position >= children.len() {
-                        lengthen(children, position + 1, Branch::empty(shift));
+                        lengthen(children, position + 1, move || Branch::empty(shift));
                     }
                     branch = &mut children[position];
                 }

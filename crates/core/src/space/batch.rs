@@ -164,9 +164,14 @@ impl Batch {
         if space.shares.release(page) {
             self.freed.push(page);
             if self.freed.len() > CYCLE as usize {
-                self.give_freed(&mut space.lock());
+                self.shed(space);
             }
         }
+    }
+
+    #[cold]
+    fn shed(&mut self, space: &Allocator) {
+        self.give_freed(&mut space.lock());
     }
 
     /// Returns everything to the map.
