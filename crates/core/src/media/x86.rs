@@ -1,13 +1,14 @@
 //! x86-64: flush, fence, and copies fused with CRC-32C.
 //!
 //! With VPCLMULQDQ the checksum is folded out of the very registers that carry the data. Without
-//! it, four CRC32 chains run over the quarters of the page and are joined at the end.
+//! it, the CRC32 instruction and the 16-byte multiplication each take a share of the bytes.
 #![allow(unsafe_code)]
 
 use super::routine::{self, Code, Routine};
 use super::{PageBytes, READ_LEAD};
 use crate::format::{LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
 use std::arch::{asm, is_x86_feature_detected as has, x86_64::*};
+use std::hint::black_box;
 use std::mem::transmute;
 use std::sync::LazyLock;
 
@@ -82,9 +83,18 @@ const fn fold_factors(bytes: usize) -> __m128i {
     unsafe { transmute([power(8 * bytes + 31), power(8 * bytes - 33)]) }
 }
 
-/// Defines the functions for one vector width: the plain copy, and the page with four chains.
-macro_rules! chained {
-    ($module:ident, $features:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {
+#[inline]
+#[target_feature(enable = "sse4.2")]
+fn remainder<const WORDS: usize>(start: u32, words: [u64; WORDS]) -> u32 {
+    words.into_iter().fold(start.into(), |crc, word| _mm_crc32_u64(crc, word)) as u32
+}
+
+/// Defines the functions for one vector width: the plain copy, and the page without VPCLMULQDQ.
+///
+/// The CRC32 instruction reduces the start of each round to four bytes. They are added to the rest,
+/// `$lanes` of 16 bytes, which is folded. So two units share the work, and no round waits for another.
+macro_rules! mixed {
+    ($module:ident, $lanes:literal, $features:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {
         mod $module {
             use super::*;
             pub const WIDTH: usize = size_of::<$vector>();
@@ -123,41 +133,58 @@ macro_rules! chained {
                 from: *const u8,
                 next: *const u8,
             ) -> u32 {
-                const QUARTER: usize = PAGE_SIZE / 4;
-                let checked = if SINK == COPY { to.cast_const() } else { from };
-                let mut crcs = [u64::from(u32::MAX), 0, 0, 0];
-                for line in (0..QUARTER).step_by(LINE_SIZE) {
-                    for (quarter, crc) in crcs.iter_mut().enumerate() {
-                        let line = quarter * QUARTER + line;
-                        if SINK != STREAM {
-                            prefetch_to_second_cache(next.wrapping_add(line));
+                const ROUND: usize = 2 * LINE_SIZE;
+                const CHAINED: usize = ROUND - $lanes * size_of::<__m128i>();
+                // Hidden from the compiler, which would pick the words out of the vectors, slowly.
+                let checked = black_box(if SINK == COPY { to.cast_const() } else { from });
+                let copy = |start: usize| {
+                    for at in (0..ROUND).step_by(WIDTH) {
+                        if at.is_multiple_of(LINE_SIZE) {
+                            look_ahead::<SINK>(from, next, start + at);
                         }
-                        // SAFETY: the caller vouches for both pages, and the line lies in them.
-                        unsafe {
-                            for at in (0..LINE_SIZE).step_by(WIDTH) {
-                                pass::<SINK>(to, from, line + at);
-                            }
-                            for word in checked.add(line).cast::<[u64; 8]>().read_unaligned() {
-                                *crc = _mm_crc32_u64(*crc, word);
-                            }
-                        }
+                        // SAFETY: the caller vouches for both pages, and the round lies in them.
+                        unsafe { pass::<SINK>(to, from, start + at) };
+                    }
+                };
+                let take = |start: usize, crc: u32| {
+                    if SINK != STREAM {
+                        copy(start);
+                    }
+                    // SAFETY: the round lies in the page.
+                    let (words, mut lanes) = unsafe {
+                        let round = checked.add(start);
+                        (
+                            round.cast::<[u64; CHAINED / 8]>().read_unaligned(),
+                            round.add(CHAINED).cast::<[__m128i; $lanes]>().read_unaligned(),
+                        )
+                    };
+                    // A load would wait for an earlier streaming store to the same page offset.
+                    if SINK == STREAM {
+                        copy(start);
+                    }
+                    let carry = _mm_cvtsi32_si128(remainder(crc, words) as i32);
+                    lanes[0] = _mm_xor_si128(lanes[0], carry);
+                    lanes
+                };
+                let (mut sums, factors) = (take(0, u32::MAX), const { fold_factors(ROUND) });
+                for round in 1..PAGE_SIZE / ROUND {
+                    for (sum, data) in sums.iter_mut().zip(take(round * ROUND, 0)) {
+                        let low = _mm_clmulepi64_si128::<0x00>(*sum, factors);
+                        let high = _mm_clmulepi64_si128::<0x11>(*sum, factors);
+                        *sum = _mm_xor_si128(_mm_xor_si128(low, high), data);
                     }
                 }
-                let factor = _mm_cvtsi64_si128(const { power(8 * QUARTER - 33) } as i64);
-                let joined = crcs[1..].iter().fold(crcs[0], |earlier, later| {
-                    let moved =
-                        _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(earlier as i64), factor);
-                    _mm_crc32_u64(0, _mm_cvtsi128_si64(moved) as u64) ^ later
-                });
-                !(joined as u32)
+                // SAFETY: vectors are just their words.
+                !remainder(0, unsafe { transmute::<[__m128i; $lanes], [u64; 2 * $lanes]>(sums) })
             }
         }
     };
 }
 
-chained!(sse, "sse2", __m128i, _mm_loadu_si128, _mm_storeu_si128, _mm_stream_si128);
-chained!(avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256);
-chained!(avx512, "avx512f", __m512i, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_stream_si512);
+// CPUs without AVX2 multiply slowly.
+mixed!(sse, 1, "sse2", __m128i, _mm_loadu_si128, _mm_storeu_si128, _mm_stream_si128);
+mixed!(avx2, 3, "avx2", __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256);
+mixed!(avx512, 3, "avx512f", __m512i, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_stream_si512);
 
 /// Defines a page function that folds four vectors at a time by carry-less multiplication.
 macro_rules! folded {
@@ -188,7 +215,7 @@ macro_rules! folded {
             let sum = fold(even, $spread(const { fold_factors(WIDTH) }), odd);
             // SAFETY: a vector is just its words.
             let words: [u64; WIDTH / 8] = unsafe { transmute(sum) };
-            !(words.into_iter().fold(0, |crc, word| _mm_crc32_u64(crc, word)) as u32)
+            !remainder(0, words)
         }
     };
 }
