@@ -1,7 +1,7 @@
 //! x86-64: flush, fence, and copies fused with CRC-32C.
 //!
-//! With VPCLMULQDQ the checksum is folded out of the very registers that carry the data. Without
-//! it, the CRC32 instruction and the 16-byte multiplication each take a share of the bytes.
+//! With VPCLMULQDQ the checksum is folded out of the very registers that carry the data. Where
+//! multiplication alone is too slow, the CRC32 instruction takes a share of the bytes.
 #![allow(unsafe_code)]
 
 use super::routine::{self, Code, Routine};
@@ -83,16 +83,17 @@ const fn fold_factors(bytes: usize) -> __m128i {
     unsafe { transmute([power(8 * bytes + 31), power(8 * bytes - 33)]) }
 }
 
+/// Carries a CRC on over `words`, without inverting it at either end.
 #[inline]
 #[target_feature(enable = "sse4.2")]
-fn remainder<const WORDS: usize>(start: u32, words: [u64; WORDS]) -> u32 {
+fn remainder(start: u32, words: impl IntoIterator<Item = u64>) -> u32 {
     words.into_iter().fold(start.into(), |crc, word| _mm_crc32_u64(crc, word)) as u32
 }
 
 /// Defines the functions for one vector width: the plain copy, and the page without VPCLMULQDQ.
 ///
 /// The CRC32 instruction reduces the start of each round to four bytes. They are added to the rest,
-/// `$lanes` of 16 bytes, which is folded. So two units share the work, and no round waits for another.
+/// `$lanes` of 16 bytes, which is folded. So two units share the work, and the rounds overlap.
 macro_rules! mixed {
     ($module:ident, $lanes:literal, $features:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {
         mod $module {
@@ -186,33 +187,50 @@ mixed!(sse, 1, "sse2", __m128i, _mm_loadu_si128, _mm_storeu_si128, _mm_stream_si
 mixed!(avx2, 3, "avx2", __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256_stream_si256);
 mixed!(avx512, 3, "avx512f", __m512i, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_stream_si512);
 
-/// Defines a page function that folds four vectors at a time by carry-less multiplication.
+/// Defines a page function with VPCLMULQDQ. Of the four vectors in a round it folds the last
+/// `LANES`, and leaves the others to the CRC32 instruction, as `mixed` does.
 macro_rules! folded {
     ($name:ident, $module:ident, $features:literal, $spread:ident, $widen:ident, $clmul:ident, $xor:ident) => {
         #[target_feature(enable = $features, enable = "vpclmulqdq,sse4.2")]
-        unsafe fn $name<const SINK: u8>(to: *mut u8, from: *const u8, next: *const u8) -> u32 {
+        unsafe fn $name<const SINK: u8, const LANES: usize>(
+            to: *mut u8,
+            from: *const u8,
+            next: *const u8,
+        ) -> u32 {
             use $module::{WIDTH, pass};
+            const { assert!(SINK != COPY || LANES == 4, "a read must check its copy") };
             let fold = |sum, factors, data| {
                 $xor($xor($clmul::<0x00>(sum, factors), $clmul::<0x11>(sum, factors)), data)
             };
-            let take = |at: usize| {
+            let copy = |at: usize| {
                 if at.is_multiple_of(LINE_SIZE) {
                     look_ahead::<SINK>(from, next, at);
                 }
                 // SAFETY: the caller vouches for both pages, and the vector lies in them.
                 unsafe { pass::<SINK>(to, from, at) }
             };
-            let mut sums = [take(0), take(WIDTH), take(2 * WIDTH), take(3 * WIDTH)];
-            sums[0] = $xor(sums[0], $widen(_mm_cvtsi32_si128(-1)));
+            let take = |at: usize, crc: u32| {
+                // SAFETY: as above.
+                let word = |word| unsafe { from.add(at).cast::<u64>().add(word).read_unaligned() };
+                let carry = remainder(crc, (0..(4 - LANES) * WIDTH / 8).map(word));
+                let mut round =
+                    [copy(at), copy(at + WIDTH), copy(at + 2 * WIDTH), copy(at + 3 * WIDTH)];
+                round[4 - LANES] = $xor(round[4 - LANES], $widen(_mm_cvtsi32_si128(carry as i32)));
+                round
+            };
+            let mut sums = take(0, u32::MAX);
             let by_four = $spread(const { fold_factors(4 * WIDTH) });
             for round in 1..PAGE_SIZE / (4 * WIDTH) {
-                for (lane, sum) in sums.iter_mut().enumerate() {
-                    *sum = fold(*sum, by_four, take((4 * round + lane) * WIDTH));
+                let data = take(round * 4 * WIDTH, 0);
+                for lane in 4 - LANES..4 {
+                    sums[lane] = fold(sums[lane], by_four, data[lane]);
                 }
             }
             let by_two = $spread(const { fold_factors(2 * WIDTH) });
-            let (even, odd) = (fold(sums[0], by_two, sums[2]), fold(sums[1], by_two, sums[3]));
-            let sum = fold(even, $spread(const { fold_factors(WIDTH) }), odd);
+            for lane in 4 - LANES..2 {
+                sums[lane + 2] = fold(sums[lane], by_two, sums[lane + 2]);
+            }
+            let sum = fold(sums[2], $spread(const { fold_factors(WIDTH) }), sums[3]);
             // SAFETY: a vector is just its words.
             let words: [u64; WIDTH / 8] = unsafe { transmute(sum) };
             !remainder(0, words)
@@ -229,22 +247,23 @@ folded!(folded_avx512, avx512, "avx512f",
 
 pub fn code(routine: Routine) -> Option<Code> {
     macro_rules! code {
-        ($module:ident, $($page:ident)::+) => {
+        ($module:ident, $($page:ident)::+ $(, $copying:literal, $otherwise:literal)?) => {
             Code {
                 stream: $module::lines::<STREAM>,
                 copy: $module::lines::<COPY>,
                 parity: $module::parity,
-                stream_page: $($page)::+::<STREAM>,
-                copy_page: $($page)::+::<COPY>,
-                checksum_page: $($page)::+::<DISCARD>,
+                stream_page: $($page)::+::<STREAM $(, $otherwise)?>,
+                copy_page: $($page)::+::<COPY $(, $copying)?>,
+                checksum_page: $($page)::+::<DISCARD $(, $otherwise)?>,
             }
         };
     }
     let (runs, code) = match routine {
         Routine::Avx512Clmul => {
-            (has!("avx512f") && has!("vpclmulqdq"), code!(avx512, folded_avx512))
+            (has!("avx512f") && has!("vpclmulqdq"), code!(avx512, folded_avx512, 4, 4))
         }
-        Routine::Avx2Clmul => (has!("avx2") && has!("vpclmulqdq"), code!(avx2, folded_avx2)),
+        // Zen 3 folds no faster than it streams, so a write shares the work out.
+        Routine::Avx2Clmul => (has!("avx2") && has!("vpclmulqdq"), code!(avx2, folded_avx2, 4, 2)),
         Routine::Avx512 => (has!("avx512f"), code!(avx512, avx512::page)),
         Routine::Avx2 => (has!("avx2"), code!(avx2, avx2::page)),
         Routine::Sse42 | Routine::Portable => (true, code!(sse, sse::page)),
