@@ -115,6 +115,22 @@ macro_rules! mixed {
                 }
             }
 
+            /// [`pass`] within a page, which looks ahead once for each line.
+            #[inline]
+            #[target_feature(enable = $features)]
+            pub unsafe fn step<const SINK: u8>(
+                to: *mut u8,
+                from: *const u8,
+                next: *const u8,
+                at: usize,
+            ) -> $vector {
+                if at.is_multiple_of(LINE_SIZE) {
+                    look_ahead::<SINK>(from, next, at);
+                }
+                // SAFETY: passed on to the caller.
+                unsafe { pass::<SINK>(to, from, at) }
+            }
+
             #[target_feature(enable = $features)]
             pub unsafe fn lines<const SINK: u8>(to: *mut u8, from: *const u8, len: usize) {
                 for at in (0..len).step_by(WIDTH) {
@@ -140,11 +156,8 @@ macro_rules! mixed {
                 let checked = black_box(if SINK == COPY { to.cast_const() } else { from });
                 let copy = |start: usize| {
                     for at in (0..ROUND).step_by(WIDTH) {
-                        if at.is_multiple_of(LINE_SIZE) {
-                            look_ahead::<SINK>(from, next, start + at);
-                        }
                         // SAFETY: the caller vouches for both pages, and the round lies in them.
-                        unsafe { pass::<SINK>(to, from, start + at) };
+                        unsafe { step::<SINK>(to, from, next, start + at) };
                     }
                 };
                 let take = |start: usize, crc: u32| {
@@ -188,46 +201,39 @@ mixed!(avx2, 3, "avx2", __m256i, _mm256_loadu_si256, _mm256_storeu_si256, _mm256
 mixed!(avx512, 3, "avx512f", __m512i, _mm512_loadu_si512, _mm512_storeu_si512, _mm512_stream_si512);
 
 /// Defines a page function with VPCLMULQDQ. Of the four vectors in a round it folds the last
-/// `LANES`, and leaves the others to the CRC32 instruction, as `mixed` does.
+/// `$lanes`, and leaves the others to the CRC32 instruction, as `mixed` does.
 macro_rules! folded {
-    ($name:ident, $module:ident, $features:literal, $spread:ident, $widen:ident, $clmul:ident, $xor:ident) => {
+    ($name:ident, $module:ident, $lanes:literal, $features:literal, $spread:ident, $widen:ident, $clmul:ident, $xor:ident) => {
         #[target_feature(enable = $features, enable = "vpclmulqdq,sse4.2")]
-        unsafe fn $name<const SINK: u8, const LANES: usize>(
-            to: *mut u8,
-            from: *const u8,
-            next: *const u8,
-        ) -> u32 {
-            use $module::{WIDTH, pass};
-            const { assert!(SINK != COPY || LANES == 4, "a read must check its copy") };
+        unsafe fn $name<const SINK: u8>(to: *mut u8, from: *const u8, next: *const u8) -> u32 {
+            use $module::{WIDTH, step};
+            // A read must check the very bytes that it copies, so it loads none of them twice.
+            let first_lane = if SINK == COPY { 0 } else { 4 - $lanes };
             let fold = |sum, factors, data| {
                 $xor($xor($clmul::<0x00>(sum, factors), $clmul::<0x11>(sum, factors)), data)
             };
-            let copy = |at: usize| {
-                if at.is_multiple_of(LINE_SIZE) {
-                    look_ahead::<SINK>(from, next, at);
-                }
-                // SAFETY: the caller vouches for both pages, and the vector lies in them.
-                unsafe { pass::<SINK>(to, from, at) }
-            };
+            // SAFETY: the caller vouches for both pages, and the vector lies in them.
+            let copy = |at: usize| unsafe { step::<SINK>(to, from, next, at) };
             let take = |at: usize, crc: u32| {
                 // SAFETY: as above.
                 let word = |word| unsafe { from.add(at).cast::<u64>().add(word).read_unaligned() };
-                let carry = remainder(crc, (0..(4 - LANES) * WIDTH / 8).map(word));
+                let carry = remainder(crc, (0..first_lane * WIDTH / 8).map(word));
                 let mut round =
                     [copy(at), copy(at + WIDTH), copy(at + 2 * WIDTH), copy(at + 3 * WIDTH)];
-                round[4 - LANES] = $xor(round[4 - LANES], $widen(_mm_cvtsi32_si128(carry as i32)));
+                let first = &mut round[first_lane];
+                *first = $xor(*first, $widen(_mm_cvtsi32_si128(carry as i32)));
                 round
             };
             let mut sums = take(0, u32::MAX);
             let by_four = $spread(const { fold_factors(4 * WIDTH) });
             for round in 1..PAGE_SIZE / (4 * WIDTH) {
                 let data = take(round * 4 * WIDTH, 0);
-                for lane in 4 - LANES..4 {
+                for lane in first_lane..4 {
                     sums[lane] = fold(sums[lane], by_four, data[lane]);
                 }
             }
             let by_two = $spread(const { fold_factors(2 * WIDTH) });
-            for lane in 4 - LANES..2 {
+            for lane in first_lane..2 {
                 sums[lane + 2] = fold(sums[lane], by_two, sums[lane + 2]);
             }
             let sum = fold(sums[2], $spread(const { fold_factors(WIDTH) }), sums[3]);
@@ -238,32 +244,32 @@ macro_rules! folded {
     };
 }
 
+// Zen 3 folds no faster than it streams, so a write shares the work out.
 #[rustfmt::skip]
-folded!(folded_avx2, avx2, "avx2",
+folded!(folded_avx2, avx2, 2, "avx2",
     _mm256_broadcastsi128_si256, _mm256_zextsi128_si256, _mm256_clmulepi64_epi128, _mm256_xor_si256);
 #[rustfmt::skip]
-folded!(folded_avx512, avx512, "avx512f",
+folded!(folded_avx512, avx512, 4, "avx512f",
     _mm512_broadcast_i32x4, _mm512_zextsi128_si512, _mm512_clmulepi64_epi128, _mm512_xor_si512);
 
 pub fn code(routine: Routine) -> Option<Code> {
     macro_rules! code {
-        ($module:ident, $($page:ident)::+ $(, $copying:literal, $otherwise:literal)?) => {
+        ($module:ident, $($page:ident)::+) => {
             Code {
                 stream: $module::lines::<STREAM>,
                 copy: $module::lines::<COPY>,
                 parity: $module::parity,
-                stream_page: $($page)::+::<STREAM $(, $otherwise)?>,
-                copy_page: $($page)::+::<COPY $(, $copying)?>,
-                checksum_page: $($page)::+::<DISCARD $(, $otherwise)?>,
+                stream_page: $($page)::+::<STREAM>,
+                copy_page: $($page)::+::<COPY>,
+                checksum_page: $($page)::+::<DISCARD>,
             }
         };
     }
     let (runs, code) = match routine {
         Routine::Avx512Clmul => {
-            (has!("avx512f") && has!("vpclmulqdq"), code!(avx512, folded_avx512, 4, 4))
+            (has!("avx512f") && has!("vpclmulqdq"), code!(avx512, folded_avx512))
         }
-        // Zen 3 folds no faster than it streams, so a write shares the work out.
-        Routine::Avx2Clmul => (has!("avx2") && has!("vpclmulqdq"), code!(avx2, folded_avx2, 4, 2)),
+        Routine::Avx2Clmul => (has!("avx2") && has!("vpclmulqdq"), code!(avx2, folded_avx2)),
         Routine::Avx512 => (has!("avx512f"), code!(avx512, avx512::page)),
         Routine::Avx2 => (has!("avx2"), code!(avx2, avx2::page)),
         Routine::Sse42 | Routine::Portable => (true, code!(sse, sse::page)),
