@@ -134,6 +134,14 @@ impl Table {
         Some(&block[slot % GROUP_SLOTS])
     }
 
+    /// Starts fetching the cell of an inode that is about to be locked, if it has one.
+    #[inline]
+    pub fn prefetch(&self, ino: u64) {
+        if let Some(cell) = self.get(ino) {
+            cell.prefetch();
+        }
+    }
+
     /// Whether `cell`, which the caller has locked, still stands for `ino`.
     #[inline]
     pub fn is_current(&self, ino: u64, cell: &Cell) -> bool {

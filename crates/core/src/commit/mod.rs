@@ -159,7 +159,7 @@ impl<'e> Op<'e> {
                 .lock()
                 .give(crate::space::group_of(slot.ino), crate::space::SlotSet::bit(slot.ino));
         })?;
-        _ = engine.table.get(slot.ino + 1).map(Cell::prefetch);
+        engine.table.prefetch(slot.ino + 1);
         guard.cell.reset(pinned.into());
         *guard.lock = Some(Inode::unborn(generation, Log::in_slot(slot, generation)));
         guard.created = true;

@@ -7,7 +7,6 @@ use crate::index::Child;
 use crate::limits::MAX_LINKS;
 use crate::log::Entry;
 use crate::space::Claim;
-use crate::table::Cell;
 use crate::{Kind, NewInode, Node};
 
 /// What a rename does about the two names.
@@ -43,7 +42,7 @@ impl Op<'_> {
         require([from, to].iter().all(|name| !matches!(*name, b"." | b"..")), Errno::EBUSY)?;
         self.inode(target).names()?.prefetch(to);
         let child = self.child(source, from)?.ok_or(Errno::ENOENT)?;
-        _ = self.engine.table.get(child.node().ino).map(Cell::prefetch);
+        self.engine.table.prefetch(child.node().ino);
         let other = self.child(target, to)?;
         match (how, other) {
             (Rename::Exchange, None) => return Err(Errno::ENOENT),
