@@ -26,6 +26,7 @@ Mount options:
   routine=NAME       Copy routine [default: the fastest that the CPU has]
   threads=N          Threads that serve requests [default: one for each core, 4 to 16]
   spin=MICROSECONDS  How long to stay awake after a request [default: 100]
+                     After a steady stream of requests, it is 2 to 4 ms
   wait=SECONDS       How long to wait for another process to close the pool [default: 10]
   remount            Change ro, rw, the access time and the flags above on a live mount
 

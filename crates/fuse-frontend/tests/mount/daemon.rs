@@ -133,13 +133,16 @@ fn tuning_options_reach_the_pool() {
 fn no_thread_keeps_spinning_once_requests_stop() {
     require!(fuse);
     let rig = Rig::mounted();
-    fs::write(rig.path("file"), b"x").unwrap();
     let is_asleep =
         |task: &Path| fs::read_to_string(task.join("stat")).unwrap_or_default().contains(") S ");
-    wait_until("every thread sleeps", || {
-        let mut tasks = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap();
-        tasks.all(|task| is_asleep(&task.unwrap().path()))
-    });
+    // One request and a steady stream of them are followed by different kinds of spin.
+    for writes in [1, 20_000] {
+        rig.sh(&format!("dd if=/dev/zero of=mnt/file bs=1 count={writes}"));
+        wait_until("every thread sleeps", || {
+            let mut tasks = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap();
+            tasks.all(|task| is_asleep(&task.unwrap().path()))
+        });
+    }
 }
 
 #[test]

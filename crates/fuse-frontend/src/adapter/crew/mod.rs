@@ -5,15 +5,20 @@
 //! each request. The others rest here, out of the kernel's sight, until requests queue up or one
 //! takes long. fuser has no hook for this, so it happens at both ends of each request.
 
+mod queue;
+mod stream;
+
 use std::cell::{Cell, OnceCell};
 use std::mem;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use queue::Queue;
+use stream::{Stream, finds_core_shared};
 
 /// Long enough for a caller to wake up and send its next request.
 pub const DEFAULT_SPIN: Duration = Duration::from_micros(100);
@@ -32,7 +37,7 @@ thread_local! {
 }
 
 pub struct Crew {
-    device: OwnedFd,
+    queue: Queue,
     spin: Duration,
     cores: usize,
     max_spinning: usize,
@@ -51,12 +56,20 @@ struct Roster {
     called: usize,
     /// Whether a resting thread is looking out for a stall.
     watched: bool,
+    /// Only the thread that watches extends it, and ends it before it stops watching.
+    stream: Stream,
     requests: u64,
     /// Whether another request was already waiting when the latest began.
     had_follower: bool,
     rush_until: u64,
     no_spin_until: Option<Instant>,
     dismissed: bool,
+}
+
+impl Roster {
+    fn is_rushed(&self) -> bool {
+        self.requests < self.rush_until
+    }
 }
 
 /// A thread's place in the crew. Its thread ends only when the mount does, and then all must.
@@ -72,16 +85,14 @@ impl Drop for Member {
 impl Crew {
     pub fn new(device: OwnedFd, spin: Duration) -> Arc<Self> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
+        Arc::new(Self::on_cores(device, spin, cores))
+    }
+
+    fn on_cores(device: OwnedFd, spin: Duration, cores: usize) -> Self {
         // On a single core the caller can only run once this thread sleeps.
         let max_spinning = if spin.is_zero() || cores == 1 { 0 } else { cores.div_ceil(8) };
-        Arc::new(Self {
-            device,
-            spin,
-            cores,
-            max_spinning,
-            roster: Mutex::default(),
-            bell: Condvar::new(),
-        })
+        let (roster, bell) = Default::default();
+        Self { queue: Queue(device), spin, cores, max_spinning, roster, bell }
     }
 
     /// Comes before a request. `awaited` tells that its caller is blocked on it, so that two such
@@ -89,7 +100,8 @@ impl Crew {
     pub fn begin(self: &Arc<Self>, awaited: bool) {
         thread_local!(static MEMBER: OnceCell<Member> = const { OnceCell::new() });
         // Looking is a system call, and seldom finds a second request in a queue that just was empty.
-        let has_follower = !WAS_IDLE.take() && awaited && self.cores > 1 && self.request_waits();
+        let has_follower =
+            !WAS_IDLE.take() && awaited && self.cores > 1 && self.queue.has_request();
 
         let mut roster = self.roster.lock();
         MEMBER.with(|member| match member.get() {
@@ -114,15 +126,20 @@ impl Crew {
     /// Comes after the reply. Returns when this thread should read from the kernel again.
     pub fn end(&self) {
         let mut roster = self.roster.lock();
-        if roster.listening > 0 && roster.requests >= roster.rush_until {
+        if roster.listening > 0 && !roster.is_rushed() {
             self.rest(&mut roster);
         }
         roster.listening += 1;
 
         let start = Instant::now();
-        if roster.spinning < self.max_spinning && roster.no_spin_until < Some(start) {
+        let spins = roster.spinning < self.max_spinning && roster.no_spin_until < Some(start);
+        if !spins || roster.is_rushed() || finds_core_shared() {
+            roster.stream.end(&self.queue);
+        }
+        if spins {
+            let read_spins = roster.stream.is_steady();
             roster.spinning += 1;
-            MutexGuard::unlocked(&mut roster, || self.spin_until(start + self.spin));
+            MutexGuard::unlocked(&mut roster, || self.spin_until(start + self.spin, read_spins));
             roster.spinning -= 1;
             // On a busy core a spinning thread waits for its turn, while a sleeping one would be
             // woken at once. Stop for long enough that such waits are a small share of the time.
@@ -162,53 +179,35 @@ impl Crew {
             if roster.requests == seen {
                 break roster.listening == 0;
             }
+            // With this many, the spins after them would fill the interval in any case.
+            if self.spin.as_nanos() * u128::from(roster.requests - seen) >= STALL.as_nanos() {
+                roster.stream.extend(&self.queue);
+            } else {
+                roster.stream.end(&self.queue);
+            }
         };
+        roster.stream.end(&self.queue);
         roster.watched = false;
         stalled
     }
 
-    fn spin_until(&self, deadline: Instant) {
+    /// With `read_spins`, it leaves all but the first look to the read that follows.
+    fn spin_until(&self, deadline: Instant, read_spins: bool) {
         let mut looks = 0;
         while Instant::now() < deadline {
-            if self.request_waits() {
+            if self.queue.has_request() {
                 return WAS_IDLE.set(looks > 0);
             } else if looks % LOOKS_PER_YIELD == 0 {
                 // The caller may have been woken on this very core.
                 thread::yield_now();
             }
+            if read_spins {
+                return WAS_IDLE.set(true);
+            }
             looks += 1;
         }
-    }
-
-    fn request_waits(&self) -> bool {
-        poll(&mut [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use std::io::Write;
-
-    /// Serves requests that are awaited or not, on two cores, with another always in the queue.
-    fn rushes_after(requests: &[bool]) -> bool {
-        let (device, mut kernel) = std::io::pipe().unwrap();
-        kernel.write_all(b"a request").unwrap();
-        let mut crew = Crew::new(device.into(), Duration::ZERO);
-        Arc::get_mut(&mut crew).unwrap().cores = 2;
-        let serve = || {
-            for &awaited in requests {
-                crew.begin(awaited);
-                crew.end();
-            }
-        };
-        thread::scope(|scope| scope.spawn(serve).join().unwrap());
-        crew.roster.lock().rush_until > 0
-    }
-
-    #[test]
-    fn only_two_callers_at_once_start_a_rush() {
-        assert!(!rushes_after(&[true, false, true, false]));
-        assert!(rushes_after(&[true, true]));
-    }
-}
+mod tests;
