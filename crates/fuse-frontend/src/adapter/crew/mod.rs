@@ -133,7 +133,8 @@ impl Crew {
 
         let start = Instant::now();
         let spins = roster.spinning < self.max_spinning && roster.no_spin_until < Some(start);
-        if !spins || roster.is_rushed() || finds_core_shared() {
+        let paused = roster.stream.has_paused(start, self.spin);
+        if !spins || paused || roster.is_rushed() || finds_core_shared() {
             roster.stream.end(&self.queue);
         }
         if spins {
@@ -179,12 +180,7 @@ impl Crew {
             if roster.requests == seen {
                 break roster.listening == 0;
             }
-            // With this many, the spins after them would fill the interval in any case.
-            if self.spin.as_nanos() * u128::from(roster.requests - seen) >= STALL.as_nanos() {
-                roster.stream.extend(&self.queue);
-            } else {
-                roster.stream.end(&self.queue);
-            }
+            roster.stream.extend(&self.queue);
         };
         roster.stream.end(&self.queue);
         roster.watched = false;

@@ -5,6 +5,7 @@
 //! yields nor ends. So it needs a core to itself, and another thread that watches and ends it.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 
@@ -12,6 +13,8 @@ use super::queue::Queue;
 
 /// The spin outlasts a stream by up to two of the watcher's intervals, so a short burst gets none.
 pub const STEADY_INTERVALS: u32 = 4;
+/// In each interval. Even a caller that never rests loses a little time to the kernel's chores.
+pub const TOLERATED_PAUSE: Duration = Duration::from_micros(400);
 /// Asking how often the thread was switched out is a system call, so it is done once in this many.
 const REQUESTS_PER_CHECK: u32 = 64;
 /// Timers and kernel workers take any core now and then.
@@ -19,18 +22,29 @@ const TOLERATED_SWITCHES: u64 = 8;
 
 #[derive(Default)]
 pub struct Stream {
-    busy_intervals: u32,
+    intervals: u32,
+    last_reply: Option<Instant>,
+    /// How long an ordinary spin would have let the thread sleep in this interval.
+    paused: Duration,
 }
 
 impl Stream {
     pub fn is_steady(&self) -> bool {
-        self.busy_intervals >= STEADY_INTERVALS
+        self.intervals >= STEADY_INTERVALS
     }
 
-    /// Counts one more busy interval.
+    /// Call after each reply.
+    pub fn has_paused(&mut self, now: Instant, spin: Duration) -> bool {
+        let gap = now - self.last_reply.replace(now).unwrap_or(now);
+        self.paused += gap.saturating_sub(spin);
+        self.paused > TOLERATED_PAUSE
+    }
+
+    /// Counts one more interval with requests in it.
     pub fn extend(&mut self, queue: &Queue) {
-        self.busy_intervals = self.busy_intervals.saturating_add(1);
-        if self.busy_intervals == STEADY_INTERVALS {
+        self.paused = Duration::ZERO;
+        self.intervals = self.intervals.saturating_add(1);
+        if self.intervals == STEADY_INTERVALS {
             queue.set_blocking(false);
         }
     }
@@ -39,7 +53,7 @@ impl Stream {
         if self.is_steady() {
             queue.set_blocking(true);
         }
-        self.busy_intervals = 0;
+        self.intervals = 0;
     }
 }
 

@@ -1,7 +1,9 @@
 use std::io::Write;
 
-use super::stream::STEADY_INTERVALS;
+use super::stream::{STEADY_INTERVALS, TOLERATED_PAUSE};
 use super::*;
+
+const LONG_SPIN: Duration = Duration::from_secs(3600);
 
 /// A crew on two cores, with another request always in its queue.
 fn crew(spin: Duration) -> Arc<Crew> {
@@ -49,9 +51,18 @@ fn reads_spin_only_for_a_lone_thread_that_may_spin() {
         serve(&crew, requests);
         crew.queue.is_blocking()
     };
-    assert!(!blocks_after(DEFAULT_SPIN, &[true]));
-    assert!(blocks_after(DEFAULT_SPIN, &[true, true]));
+    assert!(!blocks_after(LONG_SPIN, &[true]));
+    assert!(blocks_after(LONG_SPIN, &[true, true]));
     assert!(blocks_after(Duration::ZERO, &[true]));
+}
+
+#[test]
+fn reads_block_again_after_a_pause_longer_than_the_spin() {
+    let crew = crew_in_a_stream(DEFAULT_SPIN);
+    crew.roster.lock().stream.has_paused(Instant::now(), DEFAULT_SPIN);
+    thread::sleep(DEFAULT_SPIN + 2 * TOLERATED_PAUSE);
+    serve(&crew, &[true]);
+    assert!(crew.queue.is_blocking());
 }
 
 #[test]
