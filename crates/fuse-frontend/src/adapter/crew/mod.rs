@@ -134,7 +134,7 @@ impl Crew {
         let start = Instant::now();
         let spins = roster.spinning < self.max_spinning && roster.no_spin_until < Some(start);
         let paused = roster.stream.has_paused(start, self.spin);
-        if !spins || paused || roster.is_rushed() || finds_core_shared() {
+        if !spins || paused || roster.is_rushed() || finds_core_shared(roster.requests) {
             roster.stream.end(&self.queue);
         }
         if spins {

@@ -16,7 +16,7 @@ pub const STEADY_INTERVALS: u32 = 4;
 /// In each interval. Even a caller that never rests loses a little time to the kernel's chores.
 pub const TOLERATED_PAUSE: Duration = Duration::from_micros(400);
 /// Asking how often the thread was switched out is a system call, so it is done once in this many.
-const REQUESTS_PER_CHECK: u32 = 64;
+const REQUESTS_PER_CHECK: u64 = 64;
 /// Timers and kernel workers take any core now and then.
 const TOLERATED_SWITCHES: u64 = 8;
 
@@ -57,15 +57,11 @@ impl Stream {
     }
 }
 
-/// Call after each request. Now and then it tells that this thread keeps handing its core over,
-/// most likely to the caller, who would have to wait out a spin that does not yield.
-pub fn finds_core_shared() -> bool {
-    thread_local! {
-        static REQUESTS: Cell<u32> = const { Cell::new(0) };
-        static SWITCHES: Cell<u64> = const { Cell::new(0) };
-    }
-    REQUESTS.set((REQUESTS.get() + 1) % REQUESTS_PER_CHECK);
-    REQUESTS.get() == 0
+/// Call with the count of `requests` after each. Now and then it tells that this thread keeps handing
+/// its core over, most likely to the caller, who would have to wait out a spin that does not yield.
+pub fn finds_core_shared(requests: u64) -> bool {
+    thread_local!(static SWITCHES: Cell<u64> = const { Cell::new(0) });
+    requests.is_multiple_of(REQUESTS_PER_CHECK)
         && getrusage(UsageWho::RUSAGE_THREAD).map_or(true, |usage| {
             let switches = usage.involuntary_context_switches() as u64;
             switches.wrapping_sub(SWITCHES.replace(switches)) > TOLERATED_SWITCHES
