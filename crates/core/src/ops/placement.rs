@@ -68,7 +68,10 @@ impl Lane {
             let goal = previous
                 .map(|previous| previous + 1)
                 .filter(|goal| within > 0 && goal.0 & (chunk - 1) == within);
-            if (within == 0 || goal.is_some())
+            // A file that may end within its first chunk is not worth a scarce whole one.
+            let is_worth_a_chunk =
+                || index > 0 || wanted == chunk || engine.space.lock().is_mostly_whole();
+            if (goal.is_some() || within == 0 && is_worth_a_chunk())
                 && let Some(run) = self.batch.take_stream(&engine.space, goal, wanted, claim)
             {
                 return Ok(run);

@@ -3,14 +3,16 @@
 //! Small allocations fill the fullest broken chunks first, so that the emptier ones drain and become
 //! whole again. Chunks that are about as full, and the pages within each, are used in rotation, so
 //! that wear spreads. A chunk that a growing file has started is a *stream*: others leave it alone
-//! for a while, so that the file gets one aligned extent. After that it is the file's *tail*, and
-//! is filled last, so that deleting the file makes it whole. A large write passes over small holes
-//! while there are few of them.
+//! for a while, so that the file gets one aligned extent. After that it is the file's *tail*. While
+//! most free pages lie in whole chunks, one of those is broken sooner than a tail is filled, so that
+//! deleting the file makes its tail whole. A large write passes over small holes while there are
+//! few of them.
 
 use super::Bitmap;
 use crate::format::{Page, Run};
 use crate::volume::Layout;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 const MAX_STREAMS: usize = 32;
 /// How many chunks of each grade a search for contiguous pages tries before it breaks a whole one.
@@ -108,6 +110,16 @@ impl FreeMap {
         u32::from(self.chunks[chunk as usize].free) == self.chunk_pages
     }
 
+    /// Whether at least half of the free pages lie in whole chunks.
+    pub fn is_mostly_whole(&self) -> bool {
+        2 * self.whole_chunks * u64::from(self.chunk_pages) >= self.free
+    }
+
+    /// The grades to use up before a whole chunk is broken. A filled tail would outlive its file.
+    fn grades_to_fill(&self) -> Range<usize> {
+        if self.is_mostly_whole() { 0..TAIL } else { 0..WHOLE }
+    }
+
     /// `run` lies within one chunk.
     #[inline]
     pub fn give(&mut self, run: Run) {
@@ -196,13 +208,19 @@ impl FreeMap {
     /// Up to `count` consecutive pages from anywhere.
     pub fn take(&mut self, count: u32, preference: Preference) -> Option<Run> {
         for members in [preference.members, u32::MAX] {
-            let broken = self.in_turn(members).find_map(|member| {
-                (0..WHOLE).find_map(|grade| self.take_broken(member, grade, count, preference))
-            });
-            if broken.is_some() {
-                return broken;
-            } else if let Some(run) = self.break_whole(count, members) {
-                return Some(run);
+            let fill = |map: &mut FreeMap, grades: Range<usize>| {
+                map.in_turn(members).find_map(|member| {
+                    grades
+                        .clone()
+                        .find_map(|grade| map.take_broken(member, grade, count, preference))
+                })
+            };
+            let grades = self.grades_to_fill();
+            let run = fill(self, grades.clone())
+                .or_else(|| self.break_whole(count, members))
+                .or_else(|| fill(self, grades.end..WHOLE));
+            if run.is_some() {
+                return run;
             }
         }
         self.end_oldest_stream()?;
@@ -279,9 +297,11 @@ impl FreeMap {
         Some(self.remove(self.pages_of(chunk).split_front(count)))
     }
 
-    /// The broken chunks that came last into each grade.
+    /// The broken chunks that came last into each grade that is to be filled.
     fn likely(&self, members: u32) -> impl Iterator<Item = u32> {
-        let queues = self.in_turn(members).flat_map(move |member| &self.members[member][..WHOLE]);
+        let queues = self
+            .in_turn(members)
+            .flat_map(move |member| &self.members[member][self.grades_to_fill()]);
         let latest = queues.flat_map(|queue| queue.iter().rev().take(SEARCH));
         latest.copied().filter(|&chunk| !self.is_whole(chunk))
     }

@@ -213,32 +213,3 @@ fn a_copy_keeps_a_hole_at_the_end() {
     let copy = fs.metadata("/copy").unwrap();
     assert_eq!((copy.len(), copy.blocks()), (MIB, 0));
 }
-
-#[test]
-fn large_overwrites_do_not_shred_a_file() {
-    const BLOCKS: u64 = 8;
-    let fs = Scratch::new();
-    let (file, block) = (fs.create_file("/f").unwrap(), noise(1, MIB));
-    for turn in 0..500 {
-        file.write_all_at(&block, turn * 3 % BLOCKS * MIB).unwrap();
-    }
-    let extents = fs.core().extents(file.node()).unwrap().len() as u64;
-    assert!(extents <= 2 * BLOCKS, "{BLOCKS} blocks lie in {extents} extents");
-}
-
-#[test]
-fn random_overwrites_find_the_holes_that_they_left() {
-    const LEN: u64 = 128 * MIB;
-    for size in [MIB / 2, MIB] {
-        let dir = shm_dir();
-        let fs = Pmfs::create(dir.path().join("pool"), 300 * MIB).unwrap();
-        let (file, whole_chunk) = (fs.create_file("/f").unwrap(), noise(1, 2 * MIB));
-        (0..LEN / (2 * MIB)).for_each(|_| (&file).write_all(&whole_chunk).unwrap());
-        let (blocks, mut random) = (LEN / size, fastrand::Rng::with_seed(1));
-        for _ in 0..8000 {
-            file.write_all_at(&whole_chunk[..size as usize], random.u64(..blocks) * size).unwrap();
-        }
-        let extents = fs.core().extents(file.node()).unwrap().len() as u64;
-        assert!(extents <= 2 * blocks, "{blocks} blocks lie in {extents} extents");
-    }
-}

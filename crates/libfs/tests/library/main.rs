@@ -12,6 +12,7 @@ mod like_linux;
 mod maps;
 mod options;
 mod paths;
+mod placement;
 mod processes;
 mod scratch;
 mod snapshots;
