@@ -5,7 +5,7 @@
 
 use super::PageRef;
 use super::trend::Trend;
-use crate::format::Page;
+use crate::format::{LINE_SIZE, Page};
 use std::ops::Range;
 
 const BITS: u32 = 8;
@@ -108,6 +108,13 @@ impl PageMap {
             crate::media::prefetch(ends.start);
             crate::media::prefetch(ends.end.wrapping_byte_sub(1));
         }
+    }
+
+    /// Starts fetching up to `count` references from `index` on, as far as one leaf has them.
+    pub fn prefetch_run(&self, index: u64, count: usize) {
+        let cells = self.leaf_from(index).map_or(&[][..], |(_, cells)| cells);
+        let per_line = LINE_SIZE / size_of::<PageRef>();
+        cells.iter().take(count).step_by(per_line).for_each(|cell| crate::media::prefetch(cell));
     }
 
     /// Returns what it replaces.

@@ -15,6 +15,9 @@ use crate::space::LARGE_WRITE_PAGES;
 use smallvec::SmallVec;
 use std::ops::Range;
 
+/// The references to so few pages take a line or two, which is not worth a second prefetch.
+const FEW_PAGES: usize = 8;
+
 /// Bytes for part of one page.
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {
@@ -251,6 +254,12 @@ impl<'a, 'e> Writer<'a, 'e> {
                 first_index: self.first_index.into(),
             };
             self.op.stage(self.held, Entry::Pages(&pages, &self.records));
+            // The commit replaces these references, and would wait for each line of them.
+            if self.records.len() > FEW_PAGES
+                && let Ok(file) = self.op.inode(self.held).file()
+            {
+                file.pages.prefetch_run(self.first_index, self.records.len());
+            }
             self.records.clear();
         }
     }
