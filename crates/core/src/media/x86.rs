@@ -83,6 +83,17 @@ const fn fold_factors(bytes: usize) -> __m128i {
     unsafe { transmute([power(8 * bytes + 31), power(8 * bytes - 33)]) }
 }
 
+/// The factors that move each of a page's last lanes onto its last word. The product is four bytes
+/// longer than that word, and those lie where the CRC would.
+const fn last_factors<const LANES: usize>() -> [__m128i; LANES] {
+    let (mut factors, mut lane) = ([fold_factors(8); LANES], 0);
+    while lane < LANES {
+        factors[lane] = fold_factors(16 * (LANES - lane) - 8);
+        lane += 1;
+    }
+    factors
+}
+
 /// Carries a CRC on over `words`, without inverting it at either end.
 #[inline]
 #[target_feature(enable = "sse4.2")]
@@ -232,14 +243,15 @@ macro_rules! folded {
                     sums[lane] = fold(sums[lane], by_four, data[lane]);
                 }
             }
-            let by_two = $spread(const { fold_factors(2 * WIDTH) });
-            for lane in first_lane..2 {
-                sums[lane + 2] = fold(sums[lane], by_two, sums[lane + 2]);
-            }
-            let sum = fold(sums[2], $spread(const { fold_factors(WIDTH) }), sums[3]);
-            // SAFETY: a vector is just its words.
-            let words: [u64; WIDTH / 8] = unsafe { transmute(sum) };
-            !remainder(0, words)
+            // All lanes move at once, since the stores that follow wait for this to end.
+            // SAFETY: a vector is just its lanes.
+            let lanes: [__m128i; WIDTH / 16] = unsafe {
+                let factors = transmute::<_, [_; 4]>(const { last_factors::<{ WIDTH / 4 }>() });
+                let add = |all, lane: usize| fold(sums[lane], factors[lane], all);
+                transmute((first_lane..4).fold($widen(_mm_setzero_si128()), add))
+            };
+            let sum = lanes.into_iter().fold(_mm_setzero_si128(), |a, b| _mm_xor_si128(a, b));
+            !(remainder(0, [_mm_cvtsi128_si64(sum) as u64]) ^ _mm_extract_epi32::<2>(sum) as u32)
         }
     };
 }
