@@ -5,6 +5,7 @@ use crate::index::{Content, Inode};
 use crate::log::{Log, PAGE_ROOM, SLOT_ROOM, inline_lines};
 use parking_lot::{Condvar, Mutex};
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// A shorter log is never worth the fences.
@@ -12,11 +13,17 @@ const MIN_SEGMENTS: u64 = 8;
 /// How many times its dense size a log may reach. Appending a page at a time gives a file six.
 const FILE_SLACK: u64 = 8;
 const DIRECTORY_SLACK: u64 = 3;
+/// Small appends can fill some 3,000 segments in one of the worker's ticks. With less grace than
+/// that, the writer does the cleaning, and many times as often. A small pool cannot spare so much.
+const GRACE: RangeInclusive<u64> = 256..=4096;
+const PAGES_PER_GRACE: u64 = 128;
 
 pub struct Chores {
     lists: Mutex<Lists>,
     posted: Condvar,
     has_worker: bool,
+    /// The segments that a log may gain while it waits for the worker.
+    grace: u64,
 }
 
 #[derive(Default)]
@@ -62,8 +69,9 @@ pub fn is_wasteful(inode: &Inode) -> bool {
 }
 
 impl Chores {
-    pub fn new(has_worker: bool) -> Chores {
-        Chores { lists: Mutex::default(), posted: Condvar::new(), has_worker }
+    pub fn new(has_worker: bool, pool_pages: u32) -> Chores {
+        let grace = (u64::from(pool_pages) / PAGES_PER_GRACE).clamp(*GRACE.start(), *GRACE.end());
+        Chores { lists: Mutex::default(), posted: Condvar::new(), has_worker, grace }
     }
 
     pub fn with<R>(&self, look: impl FnOnce(&mut Lists) -> R) -> R {
@@ -87,9 +95,11 @@ impl Chores {
             self.lists.lock().long.insert(ino);
         }
         let slack = if inode.names().is_ok() { DIRECTORY_SLACK } else { FILE_SLACK };
-        let limit = (slack * dense_lines(inode) / PAGE_ROOM)
-            .max(MIN_SEGMENTS)
-            .max(3 * inode.log.cleaned_len());
+        let least = MIN_SEGMENTS.max(3 * inode.log.cleaned_len());
+        if segments < least {
+            return false;
+        }
+        let limit = least.max(slack * dense_lines(inode) / PAGE_ROOM);
         if segments >= limit && self.has_worker && !std::mem::replace(&mut inode.log.queued, true) {
             // The worker comes by every tick, and waking it costs a writer more than most logs waste.
             self.lists.lock().due.push_back(ino);
@@ -97,7 +107,7 @@ impl Chores {
                 self.posted.notify_one();
             }
         }
-        segments >= if self.has_worker { 2 * limit + 32 * MIN_SEGMENTS } else { limit }
+        segments >= if self.has_worker { 2 * limit + self.grace } else { limit }
     }
 
     /// For a log that is going away.

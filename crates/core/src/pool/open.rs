@@ -232,7 +232,7 @@ impl Survey {
                 options.ticking_clock.is_some(),
             ),
             snapshots: Snapshots::new(timeline, inventory.graveyard),
-            chores: Chores::new(!options.no_threads).into(),
+            chores: Chores::new(!options.no_threads, volume.layout.pages).into(),
             buffer: options.buffer.filter(|_| writable).map(Buffer::new),
             throttles: volume
                 .device_of
