@@ -4,6 +4,7 @@
 //! threads. Whoever holds them all has stopped every change.
 
 use super::Change;
+use super::lone::Lines;
 use crate::bias::{BiasedLock, WriteGuard};
 use crate::engine::Engine;
 use crate::error::Result;
@@ -37,6 +38,7 @@ pub struct Lane {
     pub graveyard: Graveyard,
     pub changes: Vec<Change>,
     pub tail: Tail,
+    pub(super) lines: Lines,
 }
 
 pub type LaneGuard<'a> = WriteGuard<'a, Lane>;
@@ -64,6 +66,7 @@ impl Lanes {
             graveyard: Graveyard::default(),
             changes: Vec::new(),
             tail: Tail::default(),
+            lines: Lines::EMPTY,
         };
         Lanes {
             lanes: stamps.iter().map(|stamp| BiasedLock::new(lane(stamp)).into()).collect(),
@@ -130,16 +133,6 @@ impl Lane {
             self.identities = first + 1..first + IDENTITY_BATCH;
             first
         })
-    }
-
-    /// Ends a reference to a page. The page stays for as long as a snapshot sees the reference.
-    #[inline(always)]
-    pub fn end_reference(&mut self, engine: &Engine, page: Page, life: Range<Epoch>) {
-        if self.timeline.sees(&life) {
-            self.graveyard.pages.push((page, life));
-        } else {
-            self.batch.release(&engine.space, page);
-        }
     }
 
     pub fn take_segment(&mut self, engine: &Engine, claim: Claim) -> Result<Segment> {

@@ -1,95 +1,146 @@
-//! The commit of one entry to one log.
+//! The commit of an entry or two to one log.
 //!
 //! It is the protocol's one-log case without an [`Op`](super::Op): no set of locks, no draft and
 //! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
+//!
+//! Stores after a fence queue until it ends, and the thread stalls once the queue is full. So DRAM
+//! is brought up to date just before the fence, while the entries are on their way. Nobody can tell: the
+//! inode stays locked, and the old page stays taken, until after the fence.
 
-use super::LaneGuard;
+use super::{Lane, announce};
 use crate::Node;
-use crate::bias::WriteGuard;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::{LINE_SIZE, flag};
-use crate::index::{Inode, Origin};
-use crate::log::{Entry, Heading};
+use crate::format::{Epoch, LINE_SIZE, flag};
+use crate::index::{Inode, Origin, PageRef};
+use crate::log::{Entry, Heading, Place, Segment};
 use crate::media::Barrier;
 use crate::space::Claim;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct Lone<'e> {
-    engine: &'e Engine,
-    ino: u64,
-    lane: LaneGuard<'e>,
-    guard: WriteGuard<'e, Option<Inode>>,
-    is_overdue: bool,
+/// No lone entry is longer.
+pub const LONE_LINES: usize = 4;
+
+/// Where a lane encodes a lone entry. On the stack, all of it would have to be zeroed each time.
+#[repr(align(64))]
+pub struct Lines([u8; LONE_LINES * LINE_SIZE]);
+
+impl Lines {
+    pub const EMPTY: Lines = Lines([0; _]);
 }
 
-#[repr(align(64))]
-struct Lines<const LEN: usize>([u8; LEN]);
+/// `None` leaves the work to an `Op`: no entry has been stored.
+pub type Outcome = Option<Result<()>>;
+
+pub struct Lone<'a> {
+    engine: &'a Engine,
+    ino: u64,
+    pub inode: &'a mut Inode,
+    pub lane: &'a mut Lane,
+    is_overdue: &'a mut bool,
+}
+
+/// Unless it knows that this is rare, the compiler inlines little after so many conditions.
+#[cold]
+#[inline(never)]
+pub fn decline() -> Outcome {
+    None
+}
 
 impl Engine {
-    /// Locks an inode and a lane, if the inode is loaded and free and nothing unusual is going on.
+    /// Has `work` done with an inode and a lane locked, if the inode is loaded and free and nothing
+    /// unusual is going on.
     #[inline(always)]
-    pub fn lone(&self, node: Node, suits: impl FnOnce(&Inode) -> bool) -> Option<Lone<'_>> {
-        let cell = self.table.get(node.ino).filter(|_| self.accepts_changes())?;
-        let guard = cell.inode.try_write()?;
-        guard.as_ref().filter(|inode| inode.is(node) && inode.links() > 0 && suits(inode))?;
-        let lane = self.lanes.take();
-        let is_plain = self.accepts_changes()
-            && self.volume.media.losses() == 0
-            && self.table.is_current(node.ino, cell);
-        is_plain.then_some(Lone { engine: self, ino: node.ino, lane, guard, is_overdue: false })
+    pub fn alone(&self, node: Node, work: impl FnOnce(Lone<'_>) -> Outcome) -> Outcome {
+        let (ino, media, mut is_overdue) = (node.ino, &self.volume.media, false);
+        // An `msync` may fail, and DRAM must then be as it was.
+        let is_plain = self.accepts_changes() && !media.needs_msync();
+        let (true, Some(cell)) = (is_plain, self.table.get(ino)) else { return decline() };
+        let Some(mut guard) = cell.inode.try_write() else { return decline() };
+        let mut lane = self.lanes.take();
+        let outcome = if let Some(inode) = guard.as_mut()
+            && inode.is(node)
+            && inode.links() > 0
+            && self.accepts_changes()
+            && media.losses() == 0
+            && self.table.is_current(ino, cell)
+        {
+            work(Lone { engine: self, ino, inode, lane: &mut lane, is_overdue: &mut is_overdue })
+        } else {
+            decline()
+        };
+        drop(lane);
+        drop(guard);
+        if is_overdue {
+            self.clean_or_log(ino);
+        }
+        outcome
     }
 }
 
 impl Lone<'_> {
+    /// Only `first` may replace a page, and only one. It declines only for lack of space.
     #[inline(always)]
-    pub fn parts(&mut self) -> (&mut Inode, &mut super::Lane) {
-        (self.guard.as_mut().expect("it was loaded when it was locked"), &mut self.lane)
-    }
-
-    /// `entry` takes at most `LEN` bytes. `None` says that it has stored nothing, for lack of space.
-    #[inline(always)]
-    pub fn commit<const LEN: usize>(&mut self, entry: Entry<'_>) -> Option<Result<()>> {
-        let (engine, ino) = (self.engine, self.ino);
-        let ((inode, lane), volume) = (self.parts(), &engine.volume);
-        let (epoch, mut buffer) = (lane.timeline.epoch, Lines([0; LEN]));
-        let lines = entry.encode_into(&mut buffer.0, epoch);
-        let spills = lines > inode.log.room().into();
+    pub fn commit(&mut self, first: Entry<'_>, second: Option<Entry<'_>>) -> Outcome {
+        let (engine, volume) = (self.engine, &self.engine.volume);
+        let spills = first.lines() + second.map_or(0, Entry::lines) > self.inode.log.room().into();
         let spare =
-            if spills { Some(lane.take_segment(engine, Claim::Growth).ok()?) } else { None };
+            if spills { Some(self.lane.take_segment(engine, Claim::Growth).ok()?) } else { None };
 
-        let heading =
-            Heading { stamp: lane.next_stamp(), epoch: None, flags: flag::FIRST | flag::LAST };
-        let encoded = &mut buffer.0[..lines * LINE_SIZE];
-        let place = inode.log.append(volume, ino, encoded, heading, || spare);
-        inode.log.fail_if_lost(volume, ino, place, lines);
+        let before = self.inode.log.revision();
+        self.lane.next_stamp();
+        let place = self.append(first, flag::ends(true, second.is_none()), spare);
+        let second = second.map(
+            #[inline(always)]
+            |entry| (entry, self.append(entry, flag::LAST, spare)),
+        );
+        if volume.media.has_failed() {
+            return Some(volume.fence(Barrier::Commit));
+        }
+
+        let replaced = self.apply(first, place, before);
+        if let Some((entry, place)) = second {
+            self.apply(entry, place, before);
+        }
+        *self.is_overdue = spills && engine.chores.review(self.ino, self.inode, true);
+
         if let Err(errno) = volume.fence(Barrier::Commit) {
             return Some(Err(errno));
         }
-        lane.mark_finished(volume);
-
-        if engine.watched.load(Relaxed) {
-            super::announce::entry(&mut lane.changes, ino, inode, entry);
+        self.lane.mark_finished(volume);
+        if let Some((old, death)) = replaced {
+            self.lane.end_reference(engine, old.page, old.birth()..death);
         }
-        let origin = Origin { key: volume.key, epoch, place };
-        inode.apply(
-            entry,
-            origin,
-            #[inline(always)]
-            |old, death| lane.end_reference(engine, old.page, old.birth()..death),
-        );
-        self.is_overdue = spills && engine.chores.review(ino, inode, true);
         Some(Ok(()))
     }
 
-    /// Unlocks, and then does the cleaning that the background could not.
     #[inline(always)]
-    pub fn finish(self) {
-        let Lone { engine, ino, lane, guard, is_overdue } = self;
-        drop(lane);
-        drop(guard);
-        if is_overdue {
-            engine.clean_or_log(ino);
+    fn append(&mut self, entry: Entry<'_>, flags: u8, spare: Option<Segment>) -> Place {
+        let (volume, log, lane) = (&self.engine.volume, &mut self.inode.log, &mut *self.lane);
+        let encoded = &mut lane.lines.0[..entry.lines() * LINE_SIZE];
+        entry.encode_into(encoded, lane.timeline.epoch);
+        let heading = Heading { stamp: lane.stamp, epoch: None, flags };
+        let place = log.append(volume, self.ino, encoded, heading, || spare);
+        log.fail_if_lost(volume, self.ino, place, entry.lines());
+        place
+    }
+
+    /// Returns the reference that it ends. `before` is the log's revision before the commit.
+    #[inline(always)]
+    fn apply(&mut self, entry: Entry<'_>, place: Place, before: u128) -> Option<(PageRef, Epoch)> {
+        if self.engine.watched.load(Relaxed) {
+            announce::entry(&mut self.lane.changes, self.ino, self.inode, entry);
         }
+        let (key, epoch, mut replaced) = (self.engine.volume.key, self.lane.timeline.epoch, None);
+        self.inode.apply(
+            entry,
+            Origin { key, epoch, place },
+            #[inline(always)]
+            |old, death| replaced = Some((old, death)),
+        );
+        if let Entry::Inline(inline, bytes) = entry {
+            self.lane.tail.note([before, self.inode.log.revision()], inline.offset.get(), bytes);
+        }
+        replaced
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod announce;
 mod deferred;
+mod ending;
 mod guard;
 mod lane;
 mod lone;
@@ -16,6 +17,7 @@ mod run;
 pub use announce::{Change, ignore_changes_from_this_thread};
 pub use guard::Guard;
 pub use lane::{Lane, LaneGuard, Lanes, MARK_INTERVAL};
+pub use lone::{LONE_LINES, Lone, Outcome, decline};
 pub use preview::Previews;
 
 use crate::engine::Engine;

@@ -7,8 +7,9 @@
 //! - **Several logs, two fences.** The entries are marked pending, and count only once the lane's
 //!   commit word, stored after the first fence, covers them.
 //!
-//! DRAM changes, and old pages are freed, only after the last fence.
+//! No change shows, and no old page is freed, before the last fence.
 
+use super::ending::Ending;
 use super::{Op, announce};
 use crate::engine::Engine;
 use crate::error::{Errno, Result};
@@ -108,9 +109,7 @@ impl Op<'_> {
             guard.entries -= 1;
             let (is_first, is_last) =
                 (!std::mem::replace(&mut guard.started, true), guard.entries == 0);
-            let flags = heading.flags
-                | if is_first { flag::FIRST } else { 0 }
-                | if is_last { flag::LAST } else { 0 };
+            let flags = heading.flags | flag::ends(is_first, is_last);
             let is_new = is_first && guard.created;
             let inode = guard.inode_mut();
             if is_new {
@@ -131,6 +130,7 @@ impl Op<'_> {
         let (engine, held, draft) = (self.engine, self.locks.held_mut(), &mut self.scratch.draft);
         let lane = &mut **self.lane.as_mut().expect("a commit holds its lane to the end");
         let (epoch, is_watched) = (lane.timeline.epoch, engine.watched.load(Relaxed));
+        let mut ending = Ending::default();
         for &drafted in &draft.entries {
             let (ino, guard) = &mut held[drafted.target as usize];
             guard.created = false;
@@ -143,9 +143,10 @@ impl Op<'_> {
                 entry,
                 origin,
                 #[inline(always)]
-                |old, death| lane.end_reference(engine, old.page, old.birth()..death),
+                |old, death| ending.add(lane, engine, old, death),
             );
         }
+        ending.finish(lane, engine);
         if std::mem::take(&mut self.moves_tree) {
             engine.tree_version.fetch_add(1, Release);
         }

@@ -4,6 +4,7 @@
 //! be reused only once its head is durably gone, or a crash could leave a head with half a log
 //! that ends before the inode died. Heads are erased in batches, to keep that fence out of unlink.
 
+use super::ending::Ending;
 use super::{Guard, Lane};
 use crate::engine::Engine;
 use crate::log::{Log, Slot};
@@ -20,9 +21,9 @@ impl Lane {
         guard.cell.set(Flag::Dead);
         engine.discard_buffered(&mut inode);
         engine.chores.forget(ino, &inode.log);
-        for page in inode.page_refs() {
-            self.end_reference(engine, page.page, page.birth()..inode.life.end);
-        }
+        let mut ending = Ending::default();
+        inode.page_refs().for_each(|page| ending.add(self, engine, page, inode.life.end));
+        ending.finish(self, engine);
         if self.timeline.sees(&inode.life) {
             self.graveyard.inodes.push((ino, inode.life));
         } else {

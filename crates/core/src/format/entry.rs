@@ -48,6 +48,11 @@ pub mod flag {
     pub const LAST: u8 = 2;
     /// The operation spans several logs, and counts only once its lane's commit word says so.
     pub const PENDING: u8 = 4;
+
+    #[inline]
+    pub(crate) fn ends(is_first: bool, is_last: bool) -> u8 {
+        (if is_first { FIRST } else { 0 }) | if is_last { LAST } else { 0 }
+    }
 }
 
 /// The values of `Header::kind`, each named for its body.

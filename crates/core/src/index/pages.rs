@@ -236,15 +236,18 @@ impl Tree {
         if end > refs.len() {
             lengthen(refs, end, PageRef::default);
         }
+        // Copies stay in registers.
+        let (mut len, mut unwritten, mut votes) = (self.len, self.unwritten, *trend);
         for ((cell, item), position) in refs[start..end].iter_mut().zip(items).zip(start..) {
             let old = cell.present();
             let new = make(item, old);
             *cell = new;
-            trend.note(position, new.page);
-            self.len += u64::from(old.is_none());
-            self.unwritten += u64::from(new.is_unwritten());
-            self.unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
+            votes.note(position, new.page);
+            len += u64::from(old.is_none());
+            unwritten += u64::from(new.is_unwritten());
+            unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
         }
+        (self.len, self.unwritten, *trend) = (len, unwritten, votes);
         &refs[start..end]
     }
 

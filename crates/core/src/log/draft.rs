@@ -32,9 +32,7 @@ impl Draft {
         if self.used > self.bytes.len() {
             self.bytes.resize(self.used.max(2 * self.bytes.len()), 0);
         }
-        // Only the last line can hold padding, and a fixed length compiles to a store or two.
-        self.bytes[self.used - LINE_SIZE..self.used].copy_from_slice(&[0; LINE_SIZE]);
-        entry.encode_into(&mut self.bytes[start..], epoch);
+        entry.encode_into(&mut self.bytes[start..self.used], epoch);
         self.entries.push(Drafted { target, start, lines: lines as u8, place: Place::default() });
     }
 

@@ -79,9 +79,12 @@ impl<'a> Entry<'a> {
         (size_of::<Header>() + fixed.len() + first.len() + second.len()).div_ceil(LINE_SIZE)
     }
 
-    /// Writes it over the start of `lines`, whose padding is zero, and returns how many it takes.
+    /// Fills `lines`, which are just as many as it takes.
     #[inline(always)]
-    pub fn encode_into(self, lines: &mut [u8], epoch: Epoch) -> usize {
+    pub fn encode_into(self, lines: &mut [u8], epoch: Epoch) {
+        // Only the last line can hold padding, and a fixed length compiles to a few stores.
+        let last = lines.len() - LINE_SIZE;
+        lines[last..].copy_from_slice(&[0; LINE_SIZE]);
         let (kind, [fixed, first, second]) = self.pieces();
         let len = ((fixed.len() + first.len() + second.len()) as u16).into();
         let header =
@@ -95,7 +98,6 @@ impl<'a> Entry<'a> {
         put(fixed);
         put(first);
         put(second);
-        header.lines()
     }
 
     /// Its kind, and the pieces of its body.

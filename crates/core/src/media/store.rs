@@ -6,6 +6,13 @@ use crate::format::{Address, LINE_SIZE, Page};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// Inlined, a panic's arguments would be spilled to the stack ahead of every store.
+#[cold]
+#[inline(never)]
+fn stray_store() -> ! {
+    panic!("{CHECKED}")
+}
+
 impl Media {
     /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
     #[inline(always)]
@@ -16,8 +23,8 @@ impl Media {
         align: usize,
         store: impl FnOnce(*mut u8) -> R,
     ) -> R {
-        let pointer = self.reach(to, bytes.len()).expect(CHECKED);
-        assert!((pointer.addr() | bytes.len()).is_multiple_of(align));
+        let is_aligned = |pointer: &*mut u8| (pointer.addr() | bytes.len()).is_multiple_of(align);
+        let Some(pointer) = self.reach(to, bytes.len()).filter(is_aligned) else { stray_store() };
         let outcome = store(pointer);
         if let Some(tap) = &self.tap {
             self.tell(&**tap, to, bytes, align < LINE_SIZE);
@@ -95,6 +102,11 @@ impl Media {
             self.msync()?;
         }
         require(!self.has_failed(), Errno::EIO)
+    }
+
+    #[inline]
+    pub fn needs_msync(&self) -> bool {
+        self.needs_msync
     }
 
     /// Writes disk files back, whatever the durability in force.

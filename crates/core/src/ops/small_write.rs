@@ -1,18 +1,17 @@
-//! The writes that matter most, and take one entry: a whole page, or a few bytes.
+//! The writes that matter most: a whole page, or a few bytes.
 
-use super::Piece;
 use super::create::{SET_GID, SET_UID};
+use super::{Piece, Tail};
+use crate::commit::{LONE_LINES, Lone, Outcome, decline};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::{Inline, LINE_SIZE, PAGE, PAGE_SIZE, Pages};
+use crate::format::{Inline, PAGE, PAGE_SIZE, Page, Pages};
 use crate::index::{Inode, State};
 use crate::limits::MAX_FILE_SIZE;
 use crate::log::{Entry, inline_lines};
 use crate::media::PageBytes;
 use crate::space::Claim;
 use crate::{Node, WriteFlags};
-
-const INLINE_LINES: usize = 4;
 
 impl Engine {
     /// Does what [`Op::write`](crate::commit::Op::write) would. `None` leaves the write to that.
@@ -27,7 +26,7 @@ impl Engine {
         match data.try_into() {
             _ if self.buffer.is_some() => None,
             Ok(page) => self.write_one_page(node, offset, page, flags),
-            Err(_) if !data.is_empty() && inline_lines(data.len()) <= INLINE_LINES => {
+            Err(_) if !data.is_empty() && inline_lines(data.len()) <= LONE_LINES => {
                 self.write_inline(node, offset, data, flags)
             }
             Err(_) => None,
@@ -37,63 +36,133 @@ impl Engine {
     fn write_one_page(
         &self,
         node: Node,
-        mut offset: u64,
+        offset: u64,
         bytes: &PageBytes,
         flags: WriteFlags,
     ) -> Option<Result<u64>> {
-        let mut lone = self.lone(node, |inode| {
-            offset = if flags.append { inode.size() } else { offset };
-            offset.is_multiple_of(PAGE)
-                && plain_file(inode, offset).is_some_and(|file| !file.pages.has_unwritten())
-        })?;
-        let ((inode, lane), index, end) = (lone.parts(), offset / PAGE, offset + PAGE);
-        // After the copy, this fetch would queue behind its stores.
-        inode.file().ok()?.pages.prefetch(index);
-        let page = lane.take_for_file(self, inode, index, 1, None, Claim::Growth).ok()?.first;
-        let record = State::Written.record(page, self.volume.write_page(page, bytes));
-        // What the copy did not need is done while its stores drain.
-        let pages = Pages {
-            time: self.clock.now().into(),
-            min_size: end.into(),
-            first_index: index.into(),
-        };
-        let may_be_poisoned = self.volume.media.losses() > 0;
-        let entry = Entry::Pages(&pages, &[record]);
-        let Some(outcome) = (if may_be_poisoned { None } else { lone.commit::<LINE_SIZE>(entry) })
-        else {
-            let fenced = self.volume.fence(crate::Barrier::Abort);
-            lone.parts().1.batch.release(&self.space, page);
-            return fenced.err().map(Err);
-        };
-        lone.finish();
-        Some(outcome.map(|()| end))
+        self.write_alone(
+            node,
+            offset,
+            flags,
+            PAGE_SIZE,
+            #[inline(always)]
+            |lone, offset| {
+                if plain_file(lone.inode, offset).is_none() || !offset.is_multiple_of(PAGE) {
+                    return decline();
+                }
+                let store = |_: &mut Tail, page| self.volume.write_page(page, bytes);
+                self.replace_page(lone, offset / PAGE, store, &[])
+            },
+        )
     }
 
     fn write_inline(
         &self,
         node: Node,
-        mut offset: u64,
+        offset: u64,
         bytes: &[u8],
         flags: WriteFlags,
     ) -> Option<Result<u64>> {
-        let mut lone = self.lone(node, |inode| {
-            offset = if flags.append { inode.size() } else { offset };
-            let (index, piece) =
-                (offset / PAGE, [Piece { start: (offset % PAGE) as usize, bytes }]);
-            plain_file(inode, offset).is_some_and(|file| {
-                piece[0].end() <= PAGE_SIZE
-                    && !file.is_crowded()
-                    && inode.takes_inline(file, index, &piece, 0)
-                    && !inode.is_due_to_fold(file, index, &piece)
-            })
-        })?;
-        let inline = Inline { time: self.clock.now().into(), offset: offset.into() };
-        let before = lone.parts().0.log.revision();
-        let outcome = lone.commit::<{ INLINE_LINES * LINE_SIZE }>(Entry::Inline(&inline, bytes))?;
-        let (inode, lane) = lone.parts();
-        lane.tail.note([before, inode.log.revision()], offset, bytes);
-        lone.finish();
-        Some(outcome.map(|()| offset + bytes.len() as u64))
+        self.write_alone(
+            node,
+            offset,
+            flags,
+            bytes.len(),
+            #[inline(always)]
+            |mut lone, offset| {
+                let (inode, index) = (&*lone.inode, offset / PAGE);
+                let Some(file) = plain_file(inode, offset) else { return decline() };
+                let piece = [Piece { start: (offset % PAGE) as usize, bytes }];
+                if piece[0].end() >= PAGE_SIZE && lone.lane.tail.fills_page(&inode.log, offset) {
+                    return self.complete_page(lone, offset, bytes);
+                } else if piece[0].end() > PAGE_SIZE
+                    || file.is_crowded()
+                    || !inode.takes_inline(file, index, &piece, 0)
+                    || inode.is_due_to_fold(file, index, &piece)
+                {
+                    return decline();
+                }
+                let inline = Inline { time: self.clock.now().into(), offset: offset.into() };
+                lone.commit(Entry::Inline(&inline, bytes), None)
+            },
+        )
+    }
+
+    /// Tells `write` where its `len` bytes go, and returns the offset after them.
+    #[inline(always)]
+    fn write_alone(
+        &self,
+        node: Node,
+        mut offset: u64,
+        flags: WriteFlags,
+        len: usize,
+        write: impl FnOnce(Lone<'_>, u64) -> Outcome,
+    ) -> Option<Result<u64>> {
+        let outcome = self.alone(
+            node,
+            #[inline(always)]
+            |lone| {
+                offset = if flags.append { lone.inode.size() } else { offset };
+                write(lone, offset)
+            },
+        )?;
+        Some(outcome.map(|()| offset + len as u64))
+    }
+
+    /// An append that reaches the end of a page, whose other bytes the lane has a copy of.
+    #[inline(never)]
+    fn complete_page(&self, lone: Lone<'_>, offset: u64, bytes: &[u8]) -> Outcome {
+        let (inode, index) = (&*lone.inode, offset / PAGE);
+        let (last, rest) = bytes.split_at(PAGE_SIZE - (offset % PAGE) as usize);
+        let (file, piece) =
+            (plain_file(inode, (index + 1) * PAGE)?, Piece { start: 0, bytes: rest });
+        if offset != inode.size()
+            || file.is_crowded()
+            || !inode.takes_inline(file, index + 1, &[piece], 0)
+        {
+            return None;
+        }
+        let store = |tail: &mut Tail, page| {
+            tail.with_last(last, |whole| self.volume.write_page(page, whole))
+        };
+        self.replace_page(lone, index, store, rest)
+    }
+
+    /// Has `store` fill a new page for `index` and return its CRC. `rest` follows it, inline.
+    #[inline(always)]
+    fn replace_page(
+        &self,
+        mut lone: Lone<'_>,
+        index: u64,
+        store: impl FnOnce(&mut Tail, Page) -> u32,
+        rest: &[u8],
+    ) -> Outcome {
+        let Some(file) = lone.inode.file().ok().filter(|file| !file.pages.has_unwritten()) else {
+            return decline();
+        };
+        // After the copy, this fetch would queue behind its stores.
+        file.pages.prefetch(index);
+        let page =
+            lone.lane.take_for_file(self, lone.inode, index, 1, None, Claim::Growth).ok()?.first;
+        let record = [State::Written.record(page, store(&mut lone.lane.tail, page))];
+        // What the copy did not need is done while its stores drain.
+        let (time, end) = (self.clock.now().into(), (index + 1) * PAGE);
+        let pages = Pages { time, min_size: end.into(), first_index: index.into() };
+        let entry = Entry::Pages(&pages, &record);
+        let outcome = match rest {
+            // The page may have met poison.
+            _ if self.volume.media.losses() > 0 => decline(),
+            [] => lone.commit(entry, None),
+            _ => {
+                lone.commit(entry, Some(Entry::Inline(&Inline { time, offset: end.into() }, rest)))
+            }
+        };
+        let Some(outcome) = outcome else {
+            let fenced = self.volume.fence(crate::Barrier::Abort);
+            lone.lane.batch.release(&self.space, page);
+            return fenced.err().map(Err);
+        };
+        Some(outcome)
     }
 }
 

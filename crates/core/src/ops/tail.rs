@@ -6,6 +6,7 @@
 use super::Piece;
 use crate::format::PAGE;
 use crate::log::Log;
+use crate::media::PageBytes;
 
 #[derive(Default)]
 pub struct Tail {
@@ -31,6 +32,23 @@ impl Tail {
         }
         self.revision = after;
         self.bytes.extend_from_slice(&bytes[(start - offset) as usize..]);
+    }
+
+    /// Whether it has all of a page up to `end`, in the file with this log.
+    #[inline]
+    pub fn fills_page(&self, log: &Log, end: u64) -> bool {
+        self.on_page(log, end / PAGE)
+            .is_some_and(|piece| piece.start == 0 && piece.end() as u64 == end % PAGE)
+    }
+
+    /// Lends the page that `last` completes. It does not keep `last`, as the write may yet fail.
+    #[inline]
+    pub fn with_last<R>(&mut self, last: &[u8], look: impl FnOnce(&PageBytes) -> R) -> R {
+        let len = self.bytes.len();
+        self.bytes.extend_from_slice(last);
+        let outcome = look(self.bytes[..].try_into().expect("they add up to a page"));
+        self.bytes.truncate(len);
+        outcome
     }
 
     /// What it has of the page at `index` of the file with this log.

@@ -169,6 +169,19 @@ impl Batch {
         }
     }
 
+    /// The same for each page of `run`.
+    pub fn release_run(&mut self, space: &Allocator, run: Run) {
+        if space.shares.may_share(run) {
+            return run.pages().for_each(|page| self.release(space, page));
+        }
+        if run.count < BATCH && self.freed.len() + run.count as usize <= CYCLE as usize {
+            return self.freed.extend(run.pages());
+        }
+        let mut map = space.lock();
+        self.give_freed(&mut map);
+        map.give_across_chunks(run);
+    }
+
     #[cold]
     fn shed(&mut self, space: &Allocator) {
         self.give_freed(&mut space.lock());

@@ -134,6 +134,12 @@ impl FreeMap {
         }
     }
 
+    pub fn give_across_chunks(&mut self, mut run: Run) {
+        while run.count > 0 {
+            self.give(run.split_front(self.chunk_pages - run.first.0 % self.chunk_pages));
+        }
+    }
+
     /// Frees pages that are likely to follow one another.
     pub fn give_pages(&mut self, pages: &[Page]) {
         let within_chunk = self.chunk_pages - 1;

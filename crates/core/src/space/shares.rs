@@ -2,7 +2,7 @@
 //!
 //! Reflinks, dead references that snapshots see, borrows and retirement all count alike.
 
-use crate::format::Page;
+use crate::format::{Page, Run};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU16, Ordering::*};
@@ -44,6 +44,12 @@ impl Shares {
     #[inline]
     pub fn release(&self, page: Page) -> bool {
         self.of(page).0.load(Acquire) == 0 || self.release_shared(page)
+    }
+
+    /// Whether any page of `run` may have more than one reference.
+    pub fn may_share(&self, run: Run) -> bool {
+        let groups = run.first.0 / NEIGHBOURS..(run.first.0 + run.count).div_ceil(NEIGHBOURS);
+        groups.into_iter().any(|group| self.shared_neighbours[group as usize].load(Acquire) > 0)
     }
 
     fn release_shared(&self, page: Page) -> bool {
