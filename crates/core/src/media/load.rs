@@ -88,6 +88,15 @@ impl Media {
         }
     }
 
+    /// The same within a run, whose neighbours are stored to as well. It touches the last line,
+    /// which has the longest to arrive.
+    #[inline]
+    pub fn translate_in_run(&self, page: Page) {
+        if let Some(line) = self.reach(page.address() + (PAGE_SIZE - LINE_SIZE), LINE_SIZE) {
+            cpu::prefetch_to_second_cache(line);
+        }
+    }
+
     /// Lends bytes of the pool.
     ///
     /// # Safety

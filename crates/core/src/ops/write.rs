@@ -79,9 +79,7 @@ impl Op<'_> {
         let before = self.inode(held).log.revision();
         let mut writer = Writer::new(self, held, time, end);
         match copied {
-            Some(records) => {
-                pages.zip(records).for_each(|(index, record)| writer.record(index, record))
-            }
+            Some(records) => writer.record_all(pages.start, &records),
             None => {
                 if data.len() < PAGE_SIZE {
                     writer.make_room_for_patches(|index| pages.contains(&index))?;
@@ -127,8 +125,9 @@ impl Op<'_> {
         while !pages.is_empty() {
             let run = self.take_pages(pages.len().try_into().unwrap_or(u32::MAX))?;
             self.stored = true;
-            let write =
-                |(page, bytes)| State::Written.record(page, engine.volume.write_page(page, bytes));
+            let write = |(page, bytes)| {
+                State::Written.record(page, engine.volume.write_in_run(run, page, bytes))
+            };
             records.extend(run.pages().zip(pages).map(write));
             pages = &pages[run.count as usize..];
         }

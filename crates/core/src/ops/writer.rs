@@ -91,7 +91,7 @@ impl<'a, 'e> Writer<'a, 'e> {
                     self.op.defer_page(page, bytes);
                     0
                 } else {
-                    engine.volume.write_page(page, bytes)
+                    engine.volume.write_in_run(run, page, bytes)
                 };
                 self.record(index, State::Written.record(page, crc));
                 index += 1;
@@ -223,6 +223,16 @@ impl<'a, 'e> Writer<'a, 'e> {
             self.first_index = index;
         }
         self.records.push(record);
+    }
+
+    /// The same for pages from `first_index` on.
+    pub fn record_all(&mut self, first_index: u64, records: &[PageRecord]) {
+        let indexes = (first_index..).step_by(MAX_ENTRY_PAGES);
+        for (index, records) in indexes.zip(records.chunks(MAX_ENTRY_PAGES)) {
+            self.flush();
+            self.first_index = index;
+            self.records.extend_from_slice(records);
+        }
     }
 
     #[inline]

@@ -4,7 +4,7 @@
 //! entry that publishes it. So there is no read before a write, and no write hole.
 
 use super::{Protection, Volume};
-use crate::format::{PAGE_SIZE, Page, STRIP_SIZE};
+use crate::format::{PAGE_SIZE, Page, Run, STRIP_SIZE};
 use crate::media::PageBytes;
 
 /// How a page compares with its checksum.
@@ -25,6 +25,15 @@ impl Volume {
             self.write_redundancy(page, bytes);
         }
         crc
+    }
+
+    /// The same for a `page` of a run that is written in order.
+    #[inline(always)]
+    pub(crate) fn write_in_run(&self, run: Run, page: Page, bytes: &PageBytes) -> u32 {
+        if page + 1 < run.first + run.count {
+            self.media.translate_in_run(page + 1);
+        }
+        self.write_page(page, bytes)
     }
 
     pub(crate) fn write_redundancy(&self, page: Page, bytes: &PageBytes) {
