@@ -117,6 +117,13 @@ fn small_writes_on_one_lane_agree_with_the_model() {
 }
 
 #[test]
+fn long_runs_of_pages_are_freed_only_when_nothing_refers_to_them() {
+    let mix = vec![(12, generate::long_runs()), (1, generate::snapshots())];
+    let rig = Rig { member_size: 12 * MIB, ..Rig::PLAIN };
+    agrees_with_the_model(rig, mix);
+}
+
+#[test]
 fn snapshots_agree_with_the_model_through_cleaning_reflinks_and_rollback() {
     let mix = vec![
         (6, generate::snapshots()),

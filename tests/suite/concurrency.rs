@@ -16,7 +16,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::against_model::{remove_all, settled_space};
 use crate::harness::driver::Driver;
 use crate::harness::generate::{self as ops, SNAPSHOTS, fixture};
-use crate::harness::op::{Op, new_inode};
+use crate::harness::op::{Data, Op, new_inode};
 use crate::harness::rig::{MIB, fsck, unrecorded_devices};
 use crate::harness::search::{must_hold, seed};
 use crate::harness::tree::Tree;
@@ -140,6 +140,25 @@ fn a_reader_never_sees_part_of_a_write() {
             }
         }
     });
+}
+
+/// Once writers have met at a file, they copy before they lock it. Each write takes three entries.
+#[test]
+fn long_writes_that_meet_at_one_file_each_land_in_their_place() {
+    const LEN: usize = 160 * PAGE_SIZE;
+    race(
+        None,
+        |pool| _ = create(pool, "shared", b""),
+        |pool, thread| {
+            let (file, offset) = (find(pool, "shared").unwrap(), (thread * LEN) as u64);
+            let (bytes, mut found) = (Data(LEN + 100, thread as u8).bytes(), vec![0; LEN]);
+            for written in bytes.windows(LEN) {
+                pool.write(file, offset, written, WriteFlags::default()).unwrap();
+                pool.read(file, offset, &mut found).unwrap();
+                assert!(found == written);
+            }
+        },
+    );
 }
 
 #[test]

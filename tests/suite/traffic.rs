@@ -77,6 +77,14 @@ fn an_operation_on_one_inode_takes_one_fence() {
 }
 
 #[test]
+fn the_append_that_completes_a_page_adds_the_page_but_no_fence() {
+    let appends = vec![Op::Append("a", Data(100, 3)); PAGE / 100 + 1];
+    let [all, others] =
+        [&appends[..], &appends[1..]].map(|ops| cost(Protection::Checksums, None, ops));
+    assert_eq!((all.0 - others.0, all.1 - others.1), (1, PAGE + 2 * LINE + MARK));
+}
+
+#[test]
 fn an_operation_on_several_inodes_takes_two_fences() {
     let write = |path| Op::Write(path, 0, Data(PAGE, 3));
     assert_costs(&[

@@ -154,6 +154,21 @@ pub fn small_steps() -> Phrase {
     vec(any, 1..16).prop_map(|steps| [vec![Op::Truncate("b", 0)], steps].concat()).boxed()
 }
 
+/// Writes, reflinks and holes that are longer than a chunk, and than a lane's batch of pages.
+pub fn long_runs() -> Phrase {
+    let run =
+        || (0..20u64, 1..90u64).prop_map(|(first, pages)| first * PAGE..(first + pages) * PAGE);
+    let write = |(run, seed): (Range<u64>, u8)| {
+        Op::Write("a", run.start, Data((run.end - run.start) as usize, seed))
+    };
+    let share = |page: u64| Op::Copy("a", page * PAGE..(page + 2) * PAGE, "b", 0);
+    one(prop_oneof![
+        4 => (run(), any::<u8>().no_shrink()).prop_map(write),
+        2 => (0..100u64).prop_map(share),
+        1 => run().prop_map(|run| Op::Allocate("a", run, Allocate::Punch)),
+    ])
+}
+
 pub fn extents() -> Phrase {
     let how = select(vec![
         Allocate::Punch,
