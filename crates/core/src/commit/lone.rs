@@ -4,8 +4,8 @@
 //! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
 //!
 //! Stores after a fence queue until it ends, and the thread stalls once the queue is full. So DRAM
-//! is brought up to date just before the fence, while the entries are on their way. Nobody can tell: the
-//! inode stays locked, and the old page stays taken, until after the fence.
+//! is brought up to date just before the fence, while the entries are on their way. Nobody can
+//! tell: the inode stays locked, and the old page stays taken, until after the fence.
 
 use super::{Lane, announce};
 use crate::Node;
@@ -104,6 +104,7 @@ impl Lone<'_> {
         }
         *self.is_overdue = spills && engine.chores.review(self.ino, self.inode, true);
 
+        // Only another thread's failure can show now. This write is then durable all the same.
         if let Err(errno) = volume.fence(Barrier::Commit) {
             return Some(Err(errno));
         }

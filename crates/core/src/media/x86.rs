@@ -246,7 +246,7 @@ macro_rules! folded {
             // All lanes move at once, since the stores that follow wait for this to end.
             // SAFETY: a vector is just its lanes.
             let lanes: [__m128i; WIDTH / 16] = unsafe {
-                let factors = transmute::<_, [_; 4]>(const { last_factors::<{ WIDTH / 4 }>() });
+                let factors: [_; 4] = transmute(const { last_factors::<{ WIDTH / 4 }>() });
                 let add = |all, lane: usize| fold(sums[lane], factors[lane], all);
                 transmute((first_lane..4).fold($widen(_mm_setzero_si128()), add))
             };
