@@ -154,7 +154,7 @@ pub fn small_steps() -> Phrase {
     vec(any, 1..16).prop_map(|steps| [vec![Op::Truncate("b", 0)], steps].concat()).boxed()
 }
 
-/// Writes, reflinks and holes that are longer than a chunk, and than a lane's batch of pages.
+/// Writes and holes that can be longer than a chunk or a lane's batch, over a few shared pages.
 pub fn long_runs() -> Phrase {
     let run =
         || (0..20u64, 1..90u64).prop_map(|(first, pages)| first * PAGE..(first + pages) * PAGE);

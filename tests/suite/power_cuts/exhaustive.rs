@@ -1,7 +1,6 @@
 //! Every workload of one and of two operations from a short list, and of three in a long run.
 
 use pmfs_core::{Allocate, Kind, Rename, SetXattr};
-use pmfs_sim::{Search, catch_panic};
 
 use super::workload::Workload;
 use super::{Trial, Verdict};
@@ -60,10 +59,7 @@ pub fn every_short_workload_is_atomic(trial: Trial) -> Verdict {
             let ops = setup.split_off(setup.len() - 1);
             // The snapshot sees an earlier "a", and none of what the workloads overwrite in it.
             setup.splice(..0, [Op::Snapshot("s"), Op::Write("a", 0, Data(2 * PAGE as usize, 9))]);
-            let workload = Workload { setup, ops };
-            let first = Search::Everywhere { samples: 2 };
-            catch_panic(|| workload.cut(&mut machine, rig, first, Search::Spot(1)))
-                .map_err(|why| format!("{workload:?}\n{why}"))?;
+            Workload { setup, ops }.sweep(&mut machine, rig)?;
         }
     }
     Ok(machine.images())

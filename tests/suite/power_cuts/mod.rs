@@ -78,7 +78,7 @@ fn run(name: &str, percent: u64, campaign: fn(Trial) -> Verdict) {
 
 macro_rules! campaigns {
     ($($percent:literal % $module:ident :: $name:ident,)*) => {
-        const _: () = assert!(0 $(+ $percent)* >= 100);
+        const _: () = assert!(0 $(+ $percent)* == 100);
         $(#[test]
         fn $name() {
             run(stringify!($name), $percent, $module::$name);
@@ -89,7 +89,6 @@ macro_rules! campaigns {
 campaigns! {
     21 % exhaustive::every_short_workload_is_atomic,
     14 % random::any_mix_of_operations_is_atomic,
-    2 % page_ends::an_append_that_completes_a_page_is_atomic,
     4 % random::transactions_are_all_or_nothing,
     3 % random::unlinked_files_leave_nothing_behind,
     6 % random::cleaning_changes_nothing,
@@ -108,4 +107,10 @@ campaigns! {
     2 % damage::a_repair_can_be_cut_at_any_point,
     1 % damage::what_has_returned_survives_a_cut_and_a_lost_sector,
     1 % damage::damage_is_never_taken_for_a_torn_write,
+}
+
+/// On top of those shares.
+#[test]
+fn an_append_that_completes_a_page_is_atomic() {
+    run("an_append_that_completes_a_page_is_atomic", 2, page_ends::campaign);
 }

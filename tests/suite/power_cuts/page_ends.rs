@@ -1,8 +1,6 @@
 //! The small append that completes a page. It stores the page and what follows it as two entries,
 //! which may fall in different segments of the log, and takes space for the page before the log's.
 
-use pmfs_sim::{Search, catch_panic};
-
 use super::workload::Workload;
 use super::{Trial, Verdict};
 use crate::harness::op::{Data, Op};
@@ -22,7 +20,7 @@ fn nearly_a_page(padding: u64) -> Vec<Op> {
 }
 
 /// On one lane, which then has a copy of the page's other bytes.
-pub fn an_append_that_completes_a_page_is_atomic(trial: Trial) -> Verdict {
+pub fn campaign(trial: Trial) -> Verdict {
     let append = |len| Op::Append("b", Data(len, 99));
     let free_a_page = Op::Truncate("a", 2 * PAGE);
     let cases = [
@@ -35,10 +33,8 @@ pub fn an_append_that_completes_a_page_is_atomic(trial: Trial) -> Verdict {
         let mut machine = trial.machine(rig);
         while machine.images() < trial.quota.div_ceil(cases.len() as u64) {
             for padding in 0..SEGMENT_LINES {
-                let workload = Workload { setup: nearly_a_page(padding), ops: ops.clone() };
-                let first = Search::Everywhere { samples: 2 };
-                catch_panic(|| workload.cut(&mut machine, rig, first, Search::Spot(1)))
-                    .map_err(|why| format!("{workload:?}\n{why}"))?;
+                Workload { setup: nearly_a_page(padding), ops: ops.clone() }
+                    .sweep(&mut machine, rig)?;
             }
         }
         Ok(machine.images())

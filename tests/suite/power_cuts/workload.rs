@@ -1,7 +1,7 @@
 //! Recording a workload, and checking the images that it can leave.
 
 use pmfs_core::{Allocate, Files, Kind, Node, Pool};
-use pmfs_sim::{Machine, Search, Trace};
+use pmfs_sim::{Machine, Search, Trace, catch_panic};
 use proptest::prelude::*;
 
 use super::image;
@@ -38,6 +38,13 @@ impl Workload {
         Ok(machine.cut_power(&trace, first, |machine, marks| {
             image::check(machine, rig, Promise { history: &history, done: marks.len() }, second)
         })?)
+    }
+
+    /// Cuts a workload that was enumerated. Nothing shrinks or prints it, so a failure names it.
+    pub fn sweep(&self, machine: &mut Machine, rig: Rig) -> Result<(), String> {
+        let first = Search::Everywhere { samples: 2 };
+        catch_panic(|| self.cut(machine, rig, first, Search::Spot(1)))
+            .map_err(|why| format!("{self:?}\n{why}"))
     }
 
     /// Kills the process at some points, and cuts the power everywhere in what follows.
