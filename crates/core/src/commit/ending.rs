@@ -15,15 +15,22 @@ pub struct Ending {
 }
 
 impl Ending {
+    /// Returns what it had gathered, if `old` does not go with that.
     #[inline(always)]
-    pub fn add(&mut self, lane: &mut Lane, engine: &Engine, old: PageRef, death: Epoch) {
+    #[must_use]
+    pub fn add(&mut self, old: PageRef, death: Epoch) -> Option<Ending> {
         let life = old.birth()..death;
         if old.page == self.run.first + self.run.count && life == self.life {
             self.run.count += 1;
-        } else {
-            std::mem::replace(self, Ending { run: Run::single(old.page), life })
-                .finish(lane, engine);
+            return None;
         }
+        let gathered = std::mem::replace(self, Ending { run: Run::single(old.page), life });
+        gathered.unless_empty()
+    }
+
+    #[inline(always)]
+    pub fn unless_empty(self) -> Option<Ending> {
+        (self.run.count > 0).then_some(self)
     }
 
     #[inline(always)]

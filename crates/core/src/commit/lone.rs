@@ -2,10 +2,6 @@
 //!
 //! It is the protocol's one-log case without an [`Op`](super::Op): no set of locks, no draft and
 //! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
-//!
-//! Stores after a fence queue until it ends, and the thread stalls once the queue is full. So DRAM
-//! is brought up to date just before the fence, while the entries are on their way. Nobody can
-//! tell: the inode stays locked, and the old page stays taken, until after the fence.
 
 use super::{Lane, announce};
 use crate::Node;
@@ -94,9 +90,10 @@ impl Lone<'_> {
             #[inline(always)]
             |entry| (entry, self.append(entry, flag::LAST, spare)),
         );
-        if volume.media.has_failed() {
+        let Some(sure) = volume.media.sure_fence() else {
+            // The pool has failed, since one that needs `msync` never gets here.
             return Some(volume.fence(Barrier::Commit));
-        }
+        };
 
         let replaced = self.apply(first, place, before);
         if let Some((entry, place)) = second {
@@ -104,10 +101,7 @@ impl Lone<'_> {
         }
         *self.is_overdue = spills && engine.chores.review(self.ino, self.inode, true);
 
-        // Only another thread's failure can show now. This write is then durable all the same.
-        if let Err(errno) = volume.fence(Barrier::Commit) {
-            return Some(Err(errno));
-        }
+        sure.fence(Barrier::Commit);
         self.lane.mark_finished(volume);
         if let Some((old, death)) = replaced {
             self.lane.end_reference(engine, old.page, old.birth()..death);

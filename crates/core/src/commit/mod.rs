@@ -61,6 +61,8 @@ pub struct Scratch {
     pub taken: Vec<Run>,
     /// Reserved for the logs that the staged entries will spill from.
     pub segments: Vec<Segment>,
+    /// References that a commit has ended, whose pages stay taken until it is durable.
+    endings: Vec<ending::Ending>,
     deferred: deferred::Deferred,
 }
 
@@ -68,6 +70,12 @@ impl Scratch {
     #[inline]
     fn is_empty(&self) -> bool {
         self.draft.entries.is_empty() && self.taken.is_empty() && self.segments.is_empty()
+    }
+
+    /// Roughly how much memory it keeps for reuse.
+    #[inline]
+    fn size(&self) -> usize {
+        self.draft.capacity() + self.endings.capacity() * size_of::<ending::Ending>()
     }
 }
 

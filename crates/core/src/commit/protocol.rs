@@ -8,16 +8,22 @@
 //!   commit word, stored after the first fence, covers them.
 //!
 //! No change shows, and no old page is freed, before the last fence.
+//!
+//! Stores after a fence queue until it ends, and the thread stalls once the queue is full. So DRAM
+//! is brought up to date while the entries are on their way, if the fences cannot fail. The locks
+//! hide that.
 
 use super::ending::Ending;
-use super::{Op, announce};
+use super::{Op, Scratch, announce};
 use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::*;
 use crate::index::Origin;
 use crate::log::{Heading, take_room};
-use crate::media::Barrier;
+use crate::media::{Barrier, SureFence};
 use std::sync::atomic::Ordering::{Relaxed, Release};
+
+const HOLDS_LANE: &str = "a commit holds its lane to the end";
 
 /// Proof that the staged entries are durable.
 struct Durable;
@@ -30,8 +36,16 @@ impl Op<'_> {
             return Ok(());
         }
         let logs = self.reserve()?;
-        let durable = self.persist(logs > 1)?;
-        self.apply(durable);
+        let heading = self.append(logs)?;
+        let sure = self.engine.volume.media.sure_fence();
+        if sure.is_some() {
+            self.apply();
+        }
+        let durable = self.persist(heading, sure)?;
+        if sure.is_none() {
+            self.apply();
+        }
+        self.conclude(durable);
         Ok(())
     }
 
@@ -80,27 +94,13 @@ impl Op<'_> {
     }
 
     #[inline]
-    fn persist(&mut self, several_logs: bool) -> Result<Durable> {
-        let (volume, lane) = (&self.engine.volume, self.lane()?);
-        let (stamp, epoch) = (lane.next_stamp(), lane.timeline.epoch);
-        self.append(Heading {
-            stamp,
-            epoch: Some(epoch),
-            flags: if several_logs { flag::PENDING } else { 0 },
-        });
-        if several_logs {
-            volume.fence(Barrier::Prepare)?;
-            volume.write_commit_word(stamp);
-            volume.fence(Barrier::CommitWord)?;
-        } else {
-            volume.fence(Barrier::Commit)?;
-        }
-        self.lane()?.mark_finished(volume);
-        Ok(Durable)
-    }
-
-    #[inline]
-    fn append(&mut self, heading: Heading) {
+    fn append(&mut self, logs: usize) -> Result<Heading> {
+        let lane = self.lane()?;
+        let heading = Heading {
+            stamp: lane.next_stamp(),
+            epoch: Some(lane.timeline.epoch),
+            flags: if logs > 1 { flag::PENDING } else { 0 },
+        };
         let (volume, held, scratch) =
             (&self.engine.volume, self.locks.held_mut(), &mut *self.scratch);
         for index in 0..scratch.draft.entries.len() {
@@ -123,12 +123,27 @@ impl Op<'_> {
             inode.log.fail_if_lost(volume, *ino, place, drafted.lines.into());
             guard.grew |= place.segment as usize > segments;
         }
+        Ok(heading)
     }
 
     #[inline]
-    fn apply(&mut self, _: Durable) {
-        let (engine, held, draft) = (self.engine, self.locks.held_mut(), &mut self.scratch.draft);
-        let lane = &mut **self.lane.as_mut().expect("a commit holds its lane to the end");
+    fn persist(&mut self, heading: Heading, sure: Option<SureFence<'_>>) -> Result<Durable> {
+        let volume = &self.engine.volume;
+        let fence = |why| sure.map(|sure| sure.fence(why)).map_or_else(|| volume.fence(why), Ok);
+        if heading.flags & flag::PENDING != 0 {
+            fence(Barrier::Prepare)?;
+            volume.write_commit_word(heading.stamp);
+            fence(Barrier::CommitWord)?;
+        } else {
+            fence(Barrier::Commit)?;
+        }
+        Ok(Durable)
+    }
+
+    fn apply(&mut self) {
+        let (engine, held) = (self.engine, self.locks.held_mut());
+        let Scratch { draft, endings, .. } = &mut **self.scratch;
+        let lane = &mut **self.lane.as_mut().expect(HOLDS_LANE);
         let (epoch, is_watched) = (lane.timeline.epoch, engine.watched.load(Relaxed));
         let mut ending = Ending::default();
         for &drafted in &draft.entries {
@@ -143,15 +158,27 @@ impl Op<'_> {
                 entry,
                 origin,
                 #[inline(always)]
-                |old, death| ending.add(lane, engine, old, death),
+                |old, death| {
+                    if let Some(gathered) = ending.add(old, death) {
+                        endings.push(gathered);
+                    }
+                },
             );
         }
-        ending.finish(lane, engine);
+        endings.extend(ending.unless_empty());
+    }
+
+    #[inline]
+    fn conclude(&mut self, _: Durable) {
+        let (engine, scratch) = (self.engine, &mut **self.scratch);
+        let lane = &mut **self.lane.as_mut().expect(HOLDS_LANE);
+        lane.mark_finished(&engine.volume);
+        scratch.endings.drain(..).for_each(|ending| ending.finish(lane, engine));
         if std::mem::take(&mut self.moves_tree) {
             engine.tree_version.fetch_add(1, Release);
         }
-        draft.truncate(0);
-        self.scratch.taken.clear();
+        scratch.draft.truncate(0);
+        scratch.taken.clear();
         self.stored = false;
     }
 }

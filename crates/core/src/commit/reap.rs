@@ -22,7 +22,8 @@ impl Lane {
         engine.discard_buffered(&mut inode);
         engine.chores.forget(ino, &inode.log);
         let mut ending = Ending::default();
-        inode.page_refs().for_each(|page| ending.add(self, engine, page, inode.life.end));
+        let endings = inode.page_refs().filter_map(|page| ending.add(page, inode.life.end));
+        endings.for_each(|gathered| gathered.finish(self, engine));
         ending.finish(self, engine);
         if self.timeline.sees(&inode.life) {
             self.graveyard.inodes.push((ino, inode.life));

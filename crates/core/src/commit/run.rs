@@ -140,6 +140,8 @@ impl<'e> Op<'e> {
         }
         scratch.draft.truncate(entries);
         scratch.deferred.truncate(entries);
+        // Only a panic within a commit leaves any, and the next operation may be on another pool.
+        scratch.endings.clear();
         let segments = scratch
             .segments
             .drain(..)
@@ -165,7 +167,7 @@ impl Drop for Op<'_> {
         #[allow(unsafe_code)]
         // SAFETY: the operation is being dropped, so the field is never used again.
         let scratch = unsafe { ManuallyDrop::take(&mut self.scratch) };
-        if scratch.draft.capacity() <= KEPT_SCRATCH {
+        if scratch.size() <= KEPT_SCRATCH {
             _ = SCRATCH.try_with(|kept| kept.set(Some(scratch)));
         }
     }

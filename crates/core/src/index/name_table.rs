@@ -141,7 +141,6 @@ impl Leaf {
     pub fn find(&self, hash: u64, text: &[u8]) -> Result<usize, Option<(usize, NonZeroU64)>> {
         let (mut position, mut key) = (self.home(hash), hash);
         let mut vacancy = None;
-        self.prefetch(hash);
         while let Some(Some(name)) = self.cells.get(position) {
             if name.cookie() > hash | COLLISIONS {
                 break;

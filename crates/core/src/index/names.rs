@@ -106,26 +106,16 @@ impl Names {
 
     #[inline]
     pub fn get(&self, text: &[u8]) -> Option<Child> {
-        let hash = self.hash(text);
-        let leaf = self.leaf(hash);
-        leaf.child(leaf.find(hash, text).ok()?)
+        self.search(text).child()
     }
 
     /// Starts fetching what looking `text` up will need.
     #[inline]
-    pub fn prefetch(&self, text: &[u8]) {
+    pub fn search<'a>(&'a self, text: &'a [u8]) -> Search<'a> {
         let hash = self.hash(text);
-        self.leaf(hash).prefetch(hash);
-    }
-
-    /// Fails if `text` is there, or cannot be added: only so many names can share one hash.
-    #[inline]
-    pub fn require_vacant(&self, text: &[u8]) -> Result<()> {
-        let hash = self.hash(text);
-        match self.leaf(hash).find(hash, text) {
-            Ok(_) => Err(Errno::EEXIST),
-            Err(vacancy) => require(vacancy.is_some(), Errno::ENOSPC),
-        }
+        let leaf = self.leaf(hash);
+        leaf.prefetch(hash);
+        Search { leaf, hash, text }
     }
 
     /// Returns what it replaces. Does nothing if there is no room for `text`.
@@ -133,6 +123,7 @@ impl Names {
         let hash = self.hash(text);
         let branch = self.branch_mut(hash);
         let Branch::Leaf(leaf) = branch else { unreachable!("the walk ends at a leaf") };
+        leaf.prefetch(hash);
         let (position, key) = match leaf.find(hash, text) {
             Ok(found) => return leaf.replace(found, child),
             Err(vacancy) => vacancy?,
@@ -150,6 +141,7 @@ impl Names {
         let Branch::Leaf(leaf) = self.branch_mut(hash) else {
             unreachable!("the walk ends at a leaf")
         };
+        leaf.prefetch(hash);
         let removed = leaf.remove(leaf.find(hash, text).ok()?)?;
         self.len -= 1;
         if self.len == 0 && matches!(self.root, Branch::Fork(_)) {
@@ -170,6 +162,30 @@ impl Names {
             each(name);
             ControlFlow::Continue(())
         });
+    }
+}
+
+/// A lookup that has been started.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    leaf: &'a Leaf,
+    hash: u64,
+    text: &'a [u8],
+}
+
+impl Search<'_> {
+    #[inline]
+    pub fn child(self) -> Option<Child> {
+        self.leaf.child(self.leaf.find(self.hash, self.text).ok()?)
+    }
+
+    /// The same for a name that is to be added if it is absent. Only so many can share one hash.
+    #[inline]
+    pub fn child_or_room(self) -> Result<Option<Child>> {
+        match self.leaf.find(self.hash, self.text) {
+            Ok(found) => Ok(self.leaf.child(found)),
+            Err(vacancy) => require(vacancy.is_some(), Errno::ENOSPC).map(|()| None),
+        }
     }
 }
 
@@ -213,7 +229,7 @@ mod tests {
                 let child = Child::new(Node { ino: step, generation: 1 }, Kind::File);
                 if random.u8(..4) == 0 || step > 50_000 {
                     assert_eq!(names.remove(&text), model.remove(&text));
-                } else if names.require_vacant(&text) != Err(Errno::ENOSPC) {
+                } else if names.search(&text).child_or_room().is_ok() {
                     assert_eq!(names.insert(&text, child), model.insert(text, child));
                 }
             }

@@ -89,15 +89,7 @@ impl<'a> Entry<'a> {
         let len = ((fixed.len() + first.len() + second.len()) as u16).into();
         let header =
             Header { check: 0.into(), stamp: 0.into(), epoch: epoch.0.into(), kind, flags: 0, len };
-        let mut end = 0;
-        let mut put = |piece: &[u8]| {
-            lines[end..][..piece.len()].copy_from_slice(piece);
-            end += piece.len();
-        };
-        put(header.as_bytes());
-        put(fixed);
-        put(first);
-        put(second);
+        put(put(put(put(lines, header.as_bytes()), fixed), first), second);
     }
 
     /// Its kind, and the pieces of its body.
@@ -164,6 +156,14 @@ impl<'a> Entry<'a> {
             }
         }
     }
+}
+
+/// Copies `piece` to the start of `room`, and returns what is left.
+#[inline(always)]
+fn put<'a>(room: &'a mut [u8], piece: &[u8]) -> &'a mut [u8] {
+    let (start, rest) = room.split_at_mut(piece.len());
+    start.copy_from_slice(piece);
+    rest
 }
 
 /// Whether a directory can hold `name`.

@@ -27,6 +27,7 @@ pub use frame::Frame;
 pub use memory::Memory;
 pub use region::Region;
 pub use routine::Routine;
+pub use store::SureFence;
 pub use tap::{Barrier, Tap};
 pub use window::Window;
 

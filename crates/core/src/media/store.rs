@@ -13,6 +13,20 @@ fn stray_store() -> ! {
     panic!("{CHECKED}")
 }
 
+/// A fence that cannot fail. What another thread does to the pool from now on counts as later.
+#[derive(Clone, Copy)]
+pub struct SureFence<'a>(&'a Media);
+
+impl SureFence<'_> {
+    #[inline(always)]
+    pub fn fence(self, why: Barrier) {
+        cpu::fence();
+        if let Some(tap) = &self.0.tap {
+            tap.fence(why);
+        }
+    }
+}
+
 impl Media {
     /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
     #[inline(always)]
@@ -94,14 +108,17 @@ impl Media {
     /// Makes this thread's stores and flushes durable. After a failure, every fence fails.
     #[inline(always)]
     pub fn fence(&self, why: Barrier) -> Result<()> {
-        cpu::fence();
-        if let Some(tap) = &self.tap {
-            tap.fence(why);
-        }
+        SureFence(self).fence(why);
         if self.needs_msync {
             self.msync()?;
         }
         require(!self.has_failed(), Errno::EIO)
+    }
+
+    /// For a caller that has stored its entries. `None` if their fence may fail.
+    #[inline(always)]
+    pub fn sure_fence(&self) -> Option<SureFence<'_>> {
+        (!self.needs_msync && !self.has_failed()).then_some(SureFence(self))
     }
 
     #[inline]

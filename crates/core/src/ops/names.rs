@@ -71,22 +71,29 @@ impl Op<'_> {
         require(self.inode(held).links() > 0, Errno::ENOENT).map(|()| held)
     }
 
-    /// What a name that is about to change leads to now.
+    /// What a name that is about to be removed leads to now.
     #[inline]
-    pub(super) fn child(&self, dir: Held, name: &[u8]) -> Result<Option<Child>> {
+    pub(super) fn child(&self, dir: Held, name: &[u8]) -> Result<Child> {
+        let search = self.inode(dir).names()?.search(name);
+        self.require_changeable(dir, name)?;
+        search.child().ok_or(Errno::ENOENT)
+    }
+
+    #[inline]
+    pub(super) fn require_changeable(&self, dir: Held, name: &[u8]) -> Result<()> {
         require_name(name)?;
-        require(!is_reserved(self.node(dir), name), Errno::EBUSY)?;
-        Ok(self.inode(dir).names()?.get(name))
+        require(!is_reserved(self.node(dir), name), Errno::EBUSY)
     }
 
     #[inline]
     pub(super) fn require_vacant(&self, dir: Held, name: &[u8]) -> Result<()> {
+        let search = self.inode(dir).names()?.search(name);
         require(
             !matches!(name, b"." | b"..") && !is_reserved(self.node(dir), name),
             Errno::EEXIST,
         )?;
         require_name(name)?;
-        self.inode(dir).names()?.require_vacant(name)
+        require(search.child_or_room()?.is_none(), Errno::EEXIST)
     }
 
     /// Locks what a name in a locked directory leads to, which only damage can have removed.
@@ -172,7 +179,7 @@ impl Op<'_> {
             (b"..", true) => return Err(Errno::ENOTEMPTY),
             _ => {}
         }
-        let child = self.child(parent, name)?.ok_or(Errno::ENOENT)?;
+        let child = self.child(parent, name)?;
         require(
             (child.kind() == Kind::Directory) == directory,
             if directory { Errno::ENOTDIR } else { Errno::EISDIR },

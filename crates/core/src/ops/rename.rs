@@ -8,6 +8,7 @@ use crate::limits::MAX_LINKS;
 use crate::log::Entry;
 use crate::space::Claim;
 use crate::{Kind, NewInode, Node};
+use std::cmp::Ordering;
 
 /// What a rename does about the two names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,20 +38,25 @@ impl Op<'_> {
         how: Rename,
     ) -> Result<()> {
         // In a fixed order, so that opposite renames need not back off.
-        self.lock_directory(from_dir.min(to_dir))?;
-        let (source, target) = (self.lock_directory(from_dir)?, self.lock_directory(to_dir)?);
+        let first = self.lock_directory(from_dir.min(to_dir))?;
+        let (source, target) = match from_dir.cmp(&to_dir) {
+            Ordering::Equal => (first, first),
+            Ordering::Less => (first, self.lock_directory(to_dir)?),
+            Ordering::Greater => (self.lock_directory(from_dir)?, first),
+        };
         require([from, to].iter().all(|name| !matches!(*name, b"." | b"..")), Errno::EBUSY)?;
-        self.inode(target).names()?.prefetch(to);
-        let child = self.child(source, from)?.ok_or(Errno::ENOENT)?;
+        let search = self.inode(target).names()?.search(to);
+        let child = self.child(source, from)?;
         self.engine.table.prefetch(child.node().ino);
-        let other = self.child(target, to)?;
+        self.require_changeable(target, to)?;
+        let other =
+            if how == Rename::Exchange { search.child() } else { search.child_or_room()? };
         match (how, other) {
             (Rename::Exchange, None) => return Err(Errno::ENOENT),
             (Rename::NoReplace | Rename::Whiteout { replace: false, .. }, Some(_)) => {
                 return Err(Errno::EEXIST);
             }
             (_, Some(other)) if other == child => return Ok(()),
-            (_, None) => self.require_vacant(target, to)?,
             _ => {}
         }
         if source != target {
