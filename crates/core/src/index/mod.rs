@@ -5,6 +5,7 @@ mod file;
 mod name_table;
 mod names;
 mod page_ref;
+mod page_tree;
 mod pages;
 mod patches;
 mod replay;

@@ -1,51 +1,47 @@
-//! A file's pages: a radix tree from page index to place, checksum and birth.
+//! A file's pages: a map from page index to place, checksum and birth.
 //!
-//! Every node is a vector that is only as long as its last child needs, so a dense file costs
-//! little more than twelve bytes a page. A file of one page needs no tree.
+//! Each pointer between an inode and its pages is a cache miss on the way to the data. So a file of
+//! one page has none, a small file has one, and only the others have a tree.
 
 use super::PageRef;
-use super::trend::Trend;
+use super::page_tree::{Tree, next_capacity};
 use crate::format::{LINE_SIZE, Page};
 use std::ops::Range;
+use thin_vec::ThinVec;
 
-const BITS: u32 = 8;
-const FANOUT: usize = 1 << BITS;
+/// A small file has no page at this index or above.
+const SMALL: u64 = u8::MAX as u64;
 
+/// `first` is the page last put at index 0. Most reads of a small file start there, and can fetch
+/// it while they wait for the references.
 #[derive(Clone, Default)]
 pub enum PageMap {
     #[default]
     Empty,
     /// Only the page at index 0.
     First(PageRef),
-    /// With the page last put at index 0. Most reads of a small file start there, and can fetch
-    /// it while they wait for the tree.
-    Tree(Box<Tree>, Page),
-}
-
-#[derive(Clone)]
-pub struct Tree {
-    root: Branch,
-    /// The root's children each cover `1 << shift` pages.
-    shift: u32,
-    len: u64,
-    unwritten: u64,
-}
-
-#[derive(Clone)]
-enum Branch {
-    Leaf(Vec<PageRef>, Trend),
-    Fork(Vec<Branch>),
+    Small {
+        cells: ThinVec<PageRef>,
+        first: Page,
+        len: u8,
+        unwritten: u8,
+    },
+    Large {
+        tree: Box<Tree>,
+        first: Page,
+    },
 }
 
 #[cfg(target_pointer_width = "64")]
-const _: () = assert!(size_of::<Branch>() == 32);
+const _: () = assert!(size_of::<PageMap>() == 16);
 
 impl PageMap {
     pub fn len(&self) -> u64 {
         match self {
             PageMap::Empty => 0,
             PageMap::First(_) => 1,
-            PageMap::Tree(tree, _) => tree.len,
+            PageMap::Small { len, .. } => (*len).into(),
+            PageMap::Large { tree, .. } => tree.len,
         }
     }
 
@@ -55,59 +51,60 @@ impl PageMap {
         match self {
             PageMap::Empty => false,
             PageMap::First(first) => first.is_unwritten(),
-            PageMap::Tree(tree, _) => tree.unwritten > 0,
+            PageMap::Small { unwritten, .. } => *unwritten > 0,
+            PageMap::Large { tree, .. } => tree.unwritten > 0,
         }
     }
 
-    /// Where the reference at `index` lies, and a guess at its page.
+    /// The cells from index 0 on, unless they are in a tree.
     #[inline]
-    fn cell(&self, index: u64) -> Option<(&PageRef, Option<Page>)> {
-        let tree = match self {
-            PageMap::Empty => return None,
-            PageMap::First(first) => return (index == 0).then_some((first, None)),
-            PageMap::Tree(tree, _) => tree,
-        };
-        let (mut branch, mut shift, mut index) = (&tree.root, tree.shift, index);
-        loop {
-            match branch {
-                Branch::Leaf(refs, trend) => {
-                    let position = usize::try_from(index).ok()?;
-                    return Some((refs.get(position)?, trend.guess(position)));
-                }
-                Branch::Fork(children) => {
-                    branch = children.get(usize::try_from(index >> shift).ok()?)?
-                }
-            }
-            index &= (1 << shift) - 1;
-            shift -= BITS;
+    fn flat(&self) -> &[PageRef] {
+        match self {
+            PageMap::First(first) => std::slice::from_ref(first),
+            PageMap::Small { cells, .. } => cells,
+            PageMap::Empty | PageMap::Large { .. } => &[],
         }
     }
 
     #[inline]
     pub fn get(&self, index: u64) -> Option<PageRef> {
-        self.cell(index)?.0.present()
+        match self {
+            PageMap::Large { tree, .. } => tree.cell(index)?.0.present(),
+            _ => self.flat().get(usize::try_from(index).ok()?)?.present(),
+        }
     }
 
     /// The page that is likely to be at `index`. It may be any page, or none of the pool's.
     #[inline]
     pub fn guess(&self, index: u64) -> Option<Page> {
         match self {
-            PageMap::First(PageRef { page: first, .. }) | PageMap::Tree(_, first) if index == 0 => {
+            PageMap::First(PageRef { page: first, .. })
+            | PageMap::Small { first, .. }
+            | PageMap::Large { first, .. }
+                if index == 0 =>
+            {
                 Some(*first)
             }
-            _ => self.cell(index)?.1,
+            PageMap::Large { tree, .. } => tree.cell(index)?.1,
+            _ => None,
         }
     }
 
     /// Starts fetching what [`PageMap::get`] will need.
     #[inline]
     pub fn prefetch(&self, index: u64) {
-        if let Some((cell, _)) = self.cell(index) {
-            // One cell in eight straddles two lines.
-            let ends = std::slice::from_ref(cell).as_ptr_range();
-            crate::media::prefetch(ends.start);
-            crate::media::prefetch(ends.end.wrapping_byte_sub(1));
-        }
+        let cell: *const PageRef = match self {
+            PageMap::Large { tree, .. } => {
+                let Some((cell, _)) = tree.cell(index) else { return };
+                cell
+            }
+            // Checking the bounds would wait for the vector's header.
+            PageMap::Small { cells, .. } => cells.as_ptr().wrapping_add(index.min(SMALL) as usize),
+            PageMap::Empty | PageMap::First(_) => return,
+        };
+        // One cell in eight straddles two lines.
+        crate::media::prefetch(cell);
+        crate::media::prefetch(cell.wrapping_add(1).wrapping_byte_sub(1));
     }
 
     /// Starts fetching up to `count` references from `index` on, as far as one leaf has them.
@@ -136,9 +133,14 @@ impl PageMap {
         mut make: impl FnMut(&T, Option<PageRef>) -> PageRef,
     ) {
         let (tree, first) = match (&mut *self, items) {
-            (PageMap::Tree(tree, first), _) => (&mut **tree, first),
+            (PageMap::Large { tree, first }, _) => (&mut **tree, first),
             (_, []) => return,
-            (_, [only]) if index == 0 => return *self = PageMap::First(make(only, self.get(0))),
+            (PageMap::Empty | PageMap::First(_), [only]) if index == 0 => {
+                return *self = PageMap::First(make(only, self.get(0)));
+            }
+            _ if index + items.len() as u64 <= SMALL => {
+                return self.update_small(index as usize, items, make);
+            }
             _ => self.plant(),
         };
         if items.len() == 1 && index > 0 {
@@ -155,33 +157,78 @@ impl PageMap {
         }
     }
 
-    /// Turns a map of at most one page into a tree.
+    #[inline(always)]
+    fn update_small<T>(
+        &mut self,
+        start: usize,
+        items: &[T],
+        mut make: impl FnMut(&T, Option<PageRef>) -> PageRef,
+    ) {
+        let end = start + items.len();
+        if self.flat().len() < end {
+            self.lengthen(end);
+        }
+        let PageMap::Small { cells, first, len, unwritten } = self else {
+            unreachable!("only a small map has a cell beyond the first")
+        };
+        for (cell, item) in cells[start..end].iter_mut().zip(items) {
+            let old = cell.present();
+            *cell = make(item, old);
+            *len += u8::from(old.is_none());
+            *unwritten -= u8::from(old.is_some_and(PageRef::is_unwritten));
+            *unwritten += u8::from(cell.is_unwritten());
+        }
+        if start == 0 {
+            *first = cells[0].page;
+        }
+    }
+
+    /// Gives a map without a tree `count` cells.
+    #[inline(never)]
+    fn lengthen(&mut self, count: usize) {
+        if !matches!(self, PageMap::Small { cells, .. } if count <= cells.capacity()) {
+            let mut cells = ThinVec::with_capacity(next_capacity(self.flat().len(), count));
+            cells.extend_from_slice(self.flat());
+            let (len, first) = (self.len() as u8, self.guess(0).unwrap_or_default());
+            let unwritten = cells.iter().filter(|cell| cell.is_unwritten()).count() as u8;
+            *self = PageMap::Small { cells, first, len, unwritten };
+        }
+        if let PageMap::Small { cells, .. } = self {
+            cells.resize(count, PageRef::default());
+        }
+    }
+
+    /// Gives a map without a tree one.
     fn plant(&mut self) -> (&mut Tree, &mut Page) {
-        let root = Branch::Leaf(self.get(0).into_iter().collect(), Trend::default());
-        let (len, unwritten) = (self.len(), self.has_unwritten().into());
-        let first = self.get(0).unwrap_or_default().page;
-        *self = PageMap::Tree(Box::new(Tree { root, shift: 0, len, unwritten }), first);
-        let PageMap::Tree(tree, first) = self else { unreachable!("it was just set") };
+        let (tree, first) = (Tree::new(self.flat()).into(), self.guess(0).unwrap_or_default());
+        *self = PageMap::Large { tree, first };
+        let PageMap::Large { tree, first } = self else { unreachable!("it was just set") };
         (tree, first)
     }
 
     pub fn remove(&mut self, range: Range<u64>, mut removed: impl FnMut(PageRef)) {
         match self {
-            PageMap::First(first) if range.contains(&0) => removed(*first),
-            PageMap::Tree(tree, _) => {
-                let Tree { root, shift, len, unwritten } = &mut **tree;
-                root.remove(*shift, range, &mut |old| {
+            PageMap::First(first) if range.contains(&0) => {
+                removed(*first);
+                *self = PageMap::Empty;
+            }
+            PageMap::Small { cells, len, unwritten, .. } => {
+                let doomed = cells
+                    .iter_mut()
+                    .take(range.end.min(SMALL) as usize)
+                    .skip(range.start.min(SMALL) as usize);
+                for old in doomed.filter_map(|cell| std::mem::take(cell).present()) {
                     *len -= 1;
-                    *unwritten -= u64::from(old.is_unwritten());
+                    *unwritten -= u8::from(old.is_unwritten());
                     removed(old);
-                });
-                if *len > 0 {
-                    return;
                 }
             }
-            _ => return,
+            PageMap::Large { tree, .. } => tree.remove(range, removed),
+            PageMap::Empty | PageMap::First(_) => {}
         }
-        *self = PageMap::Empty;
+        if self.len() == 0 {
+            *self = PageMap::Empty;
+        }
     }
 
     /// The pages in `range`, in order.
@@ -201,138 +248,10 @@ impl PageMap {
     /// The first stored cells at or after `index`, and the index of the first of them.
     fn leaf_from(&self, index: u64) -> Option<(u64, &[PageRef])> {
         match self {
-            PageMap::First(first) if index == 0 => Some((0, std::slice::from_ref(first))),
-            PageMap::Tree(tree, _) => tree.root.leaf_from(tree.shift, index),
-            _ => None,
-        }
-    }
-}
-
-/// Grows by quarters, since doubling would waste more memory than the index is allowed.
-#[inline(never)]
-fn lengthen<T>(node: &mut Vec<T>, len: usize, filler: impl FnMut() -> T) {
-    if len > node.capacity() {
-        let capacity = len.max(node.len() + node.len() / 4 + 2).min(FANOUT);
-        node.reserve_exact(capacity - node.len());
-    }
-    node.resize_with(len, filler);
-}
-
-impl Tree {
-    /// Sets a page for as many of `items` as the leaf at `index` takes, and returns their cells.
-    #[inline(always)]
-    fn fill_leaf<T>(
-        &mut self,
-        index: u64,
-        items: &[T],
-        make: &mut impl FnMut(&T, Option<PageRef>) -> PageRef,
-    ) -> &[PageRef] {
-        if index >> self.shift >= FANOUT as u64 {
-            self.deepen(index);
-        }
-        let ((refs, trend), start) =
-            (self.root.leaf_mut(self.shift, index), index as usize % FANOUT);
-        let end = FANOUT.min(start + items.len());
-        if end > refs.len() {
-            lengthen(refs, end, PageRef::default);
-        }
-        // Copies stay in registers.
-        let (mut len, mut unwritten, mut votes) = (self.len, self.unwritten, *trend);
-        for ((cell, item), position) in refs[start..end].iter_mut().zip(items).zip(start..) {
-            let old = cell.present();
-            let new = make(item, old);
-            *cell = new;
-            votes.note(position, new.page);
-            len += u64::from(old.is_none());
-            unwritten += u64::from(new.is_unwritten());
-            unwritten -= u64::from(old.is_some_and(PageRef::is_unwritten));
-        }
-        (self.len, self.unwritten, *trend) = (len, unwritten, votes);
-        &refs[start..end]
-    }
-
-    /// Adds levels until the root covers `index`.
-    #[cold]
-    fn deepen(&mut self, index: u64) {
-        while index >> self.shift >= FANOUT as u64 {
-            self.root = Branch::Fork(vec![std::mem::replace(&mut self.root, Branch::empty(0))]);
-            self.shift += BITS;
-        }
-    }
-}
-
-impl Branch {
-    fn empty(shift: u32) -> Branch {
-        if shift == 0 {
-            Branch::Leaf(Vec::new(), Trend::default())
-        } else {
-            Branch::Fork(Vec::new())
-        }
-    }
-
-    /// The leaf for `index`, which lies within this branch. Missing nodes are added.
-    #[inline(always)]
-    fn leaf_mut(&mut self, mut shift: u32, index: u64) -> (&mut Vec<PageRef>, &mut Trend) {
-        let mut branch = self;
-        loop {
-            match branch {
-                Branch::Leaf(refs, trend) => return (refs, trend),
-                Branch::Fork(children) => {
-                    let position = (index >> shift) as usize % FANOUT;
-                    shift -= BITS;
-                    if position >= children.len() {
-                        lengthen(children, position + 1, move || Branch::empty(shift));
-                    }
-                    branch = &mut children[position];
-                }
-            }
-        }
-    }
-
-    /// Tells whether nothing is left.
-    fn remove(&mut self, shift: u32, range: Range<u64>, removed: &mut impl FnMut(PageRef)) -> bool {
-        let (first, end) = (range.start >> shift, range.end.div_ceil(1 << shift));
-        let positions = |len: usize| first.min(len as u64) as usize..end.min(len as u64) as usize;
-        let is_empty = match self {
-            Branch::Leaf(refs, _) => {
-                let doomed = positions(refs.len());
-                refs[doomed]
-                    .iter_mut()
-                    .filter_map(|cell| std::mem::take(cell).present())
-                    .for_each(removed);
-                refs.iter().all(|cell| cell.present().is_none())
-            }
-            Branch::Fork(children) => {
-                for position in positions(children.len()) {
-                    let base = (position as u64) << shift;
-                    let within = range.start.saturating_sub(base)..range.end - base;
-                    children[position].remove(shift - BITS, within, removed);
-                }
-                children.iter().all(|child| match child {
-                    Branch::Leaf(refs, _) => refs.is_empty(),
-                    Branch::Fork(children) => children.is_empty(),
-                })
-            }
-        };
-        if is_empty {
-            *self = Branch::empty(shift);
-        }
-        is_empty
-    }
-
-    fn leaf_from(&self, shift: u32, index: u64) -> Option<(u64, &[PageRef])> {
-        let first = usize::try_from(index >> shift).ok()?;
-        match self {
-            Branch::Leaf(refs, _) => {
-                Some((index, refs.get(first..).filter(|rest| !rest.is_empty())?))
-            }
-            Branch::Fork(children) => {
-                children.iter().enumerate().skip(first).find_map(|(position, child)| {
-                    let base = (position as u64) << shift;
-                    let (start, refs) =
-                        child.leaf_from(shift - BITS, index.saturating_sub(base))?;
-                    Some((base + start, refs))
-                })
+            PageMap::Large { tree, .. } => tree.leaf_from(index),
+            _ => {
+                let rest = self.flat().get(usize::try_from(index).ok()?..)?;
+                (!rest.is_empty()).then_some((index, rest))
             }
         }
     }
@@ -373,14 +292,34 @@ mod tests {
     }
 
     #[test]
+    fn a_full_map_keeps_its_counts_as_it_outgrows_each_form() {
+        let mut pages = PageMap::Empty;
+        let unwritten = |page| PageRef::new(&State::Unwritten.record(Page(page), 0), Epoch(1));
+        for len in 1..2 * SMALL {
+            assert_eq!(pages.set(len - 1, unwritten(len as u32)), None);
+            let mut written = pages.clone();
+            for index in 0..len {
+                assert!(written.has_unwritten());
+                assert_eq!(written.set(index, at(9)), Some(unwritten(index as u32 + 1)));
+            }
+            assert_eq!((written.len(), written.has_unwritten()), (len, false));
+        }
+    }
+
+    #[test]
     fn it_agrees_with_an_ordered_map_at_every_depth() {
         let mut random = fastrand::Rng::with_seed(7);
-        for limit in [2, 300, 70_000, 1 << 48] {
+        for limit in [2, 40, SMALL, SMALL + 1, 300, 70_000, 1 << 48] {
             let (mut pages, mut model) = (PageMap::Empty, BTreeMap::new());
             for step in 1..2000 {
                 let index = random.u64(..limit);
                 let range = index..index + random.u64(..limit / 8 + 2);
-                let new = PageRef::new(&State::Written.record(Page(step), step), Epoch(1));
+                let state = if random.u64(..limit.min(SMALL)) == 0 {
+                    State::Unwritten
+                } else {
+                    State::Written
+                };
+                let new = PageRef::new(&state.record(Page(step), step), Epoch(1));
                 if random.u8(..8) > 0 {
                     assert_eq!(pages.set(index, new), model.insert(index, new));
                 } else {
@@ -391,6 +330,7 @@ mod tests {
                 }
                 assert_eq!(pages.get(index), model.get(&index).copied());
                 assert_eq!(pages.len(), model.len() as u64);
+                assert_eq!(pages.has_unwritten(), model.values().any(|page| page.is_unwritten()));
                 assert!(pages.range(range.clone()).eq(model.range(range).map(|(&i, &r)| (i, r))));
             }
         }
