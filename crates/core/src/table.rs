@@ -10,7 +10,7 @@ use crate::format::{
     GROUP_SIZE, GROUP_SLOTS, INO_BITS, PAGE_SIZE, Page, SLOT_SIZE, slot_address, slot_ino,
 };
 use crate::index::Inode;
-use crate::media::prefetch;
+use crate::media::prefetch_all;
 use parking_lot::Mutex;
 use std::alloc::{self, Layout};
 use std::ptr;
@@ -51,10 +51,7 @@ impl Cell {
     /// Taking the lock stalls on one line, and would fetch the others only afterwards.
     #[inline]
     pub fn prefetch(&self) {
-        let start = ptr::from_ref(self).cast::<u8>();
-        (0..size_of::<Cell>())
-            .step_by(align_of::<Cell>())
-            .for_each(|line| prefetch(start.wrapping_add(line)));
+        prefetch_all(self);
     }
 
     #[inline]

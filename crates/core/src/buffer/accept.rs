@@ -31,7 +31,9 @@ impl Op<'_> {
         let Some(buffer) = engine.buffer.as_ref().filter(|_| self.transaction.is_none()) else {
             return Ok(false);
         };
-        if !buffer.suits(&mut self.guard(held).inode_mut().extras_mut().buffered, data.len()) {
+        let may_pay =
+            buffer.policy.note_write(&mut self.guard(held).inode_mut().extras_mut().buffered);
+        if !may_pay || data.len() / PAGE_SIZE > buffer.capacity / 2 {
             return Ok(false);
         }
         let edges = self.fetch_edges(held, offset..end)?;
@@ -78,7 +80,13 @@ impl Op<'_> {
         dirty.written += data.len() as u64;
         dirty.added_pages += added_pages;
         let blank = frames.into_iter().map(|bytes| DirtyPage { bytes, lines: 0 });
-        dirty.pages.extend(absent.into_iter().zip(blank));
+        let added = absent.into_iter().zip(blank);
+        if dirty.pages.is_empty() {
+            // Built in one pass, with full nodes.
+            dirty.pages = added.collect();
+        } else {
+            dirty.pages.extend(added);
+        }
         edges.iter().for_each(|edge| dirty.copy_in(edge.offset, &edge.bytes));
         dirty.write(&engine.volume.media, offset, data);
         if engine.watched.load(Relaxed)

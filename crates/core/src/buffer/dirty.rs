@@ -1,5 +1,6 @@
 //! A file's writes that have not reached the medium, tracked by cache line.
 
+use super::policy::Syncs;
 use crate::format::{LINE_SIZE, PAGE, PAGE_SIZE};
 use crate::index::Inode;
 use crate::media::{Frame, Media, PageBytes};
@@ -123,12 +124,7 @@ impl Dirty {
 #[derive(Default)]
 pub struct Buffered {
     pub dirty: Option<Dirty>,
-    /// When a sync last showed that buffering its writes does not pay.
-    pub eager_since: Option<Instant>,
-    /// It has been judged once, so the habit of other files no longer counts for it.
-    pub has_history: bool,
-    /// A write has not been followed by a sync.
-    pub is_unsynced: bool,
+    pub(super) syncs: Syncs,
 }
 
 /// A copy of an inode is of what is durable, so it has nothing in the buffer.

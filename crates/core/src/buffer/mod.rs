@@ -5,6 +5,7 @@
 
 mod accept;
 mod dirty;
+mod policy;
 
 pub use dirty::Buffered;
 
@@ -17,8 +18,9 @@ use crate::media::Frame;
 use crate::space::Claim;
 use crate::{Node, Pool, Time};
 use parking_lot::Mutex;
+use policy::Policy;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The background starts at the first share of free pages, and stops at the second.
@@ -26,18 +28,13 @@ const LOW_PERCENT: usize = 5;
 const HIGH_PERCENT: usize = 20;
 /// Leaves the background time to finish within the thirty seconds that are promised.
 const MAX_AGE: Duration = Duration::from_secs(25);
-/// How long after its last sync a file's writes go back to being buffered.
-const EAGER_FOR: Duration = Duration::from_secs(5);
-const HABIT_LIMIT: i32 = 64;
 /// The buffer takes its memory in steps of this many pages.
 const SLAB_PAGES: usize = 8192;
 
 pub struct Buffer {
     capacity: usize,
     used: AtomicUsize,
-    /// Above zero while most files are synced soon after they are first written, as in a mail
-    /// spool. Such files are gone before their own history could say so.
-    sync_habit: AtomicI32,
+    policy: Policy,
     ledger: Mutex<Ledger>,
 }
 
@@ -63,12 +60,7 @@ impl Drop for Bypass<'_> {
 impl Buffer {
     pub fn new(bytes: u64) -> Buffer {
         let capacity = usize::try_from(bytes).unwrap_or(usize::MAX) / PAGE_SIZE;
-        Buffer {
-            capacity,
-            used: 0.into(),
-            sync_habit: (-HABIT_LIMIT).into(),
-            ledger: Mutex::default(),
-        }
+        Buffer { capacity, used: 0.into(), policy: Policy::new(), ledger: Mutex::default() }
     }
 
     pub fn capacity_bytes(&self) -> u64 {
@@ -85,36 +77,6 @@ impl Buffer {
 
     fn is_below(&self, percent: usize) -> bool {
         self.free() * 100 < self.capacity * percent
-    }
-
-    fn learn(&self, step: i32) -> i32 {
-        let habit = (self.sync_habit.load(Relaxed) + step).clamp(-HABIT_LIMIT, HABIT_LIMIT);
-        self.sync_habit.store(habit, Relaxed);
-        habit
-    }
-
-    /// Whether buffering a write of `len` bytes to this file is likely to pay.
-    fn suits(&self, file: &mut Buffered, len: usize) -> bool {
-        if !std::mem::replace(&mut file.is_unsynced, true) {
-            self.learn(-1);
-        }
-        if !file.has_history && self.sync_habit.load(Relaxed) > 0 {
-            (file.has_history, file.eager_since) = (true, Some(Instant::now()));
-        }
-        file.eager_since.take_if(|since| since.elapsed() >= EAGER_FOR);
-        file.eager_since.is_none() && len / PAGE_SIZE <= self.capacity / 2
-    }
-
-    /// Buffering paid if at least half of what was written never had to reach the medium.
-    fn note_sync(&self, file: &mut Buffered) {
-        if std::mem::take(&mut file.is_unsynced) {
-            self.learn(2);
-        }
-        let paid = file
-            .dirty
-            .as_ref()
-            .map_or(file.eager_since.is_none(), |dirty| dirty.written >= 2 * dirty.bytes());
-        (file.has_history, file.eager_since) = (true, (!paid).then(Instant::now));
     }
 
     /// Moves a file to the back of the queue, and gives it a ticket and frames if all fit.
@@ -268,7 +230,7 @@ impl Pool {
         engine.maintain(|op| {
             let held = op.lock_buffered(node)?;
             if op.inode(held).extras().is_some() {
-                buffer.note_sync(&mut op.guard(held).inode_mut().extras_mut().buffered);
+                buffer.policy.note_sync(&mut op.guard(held).inode_mut().extras_mut().buffered);
             }
             op.drain(held)
         })

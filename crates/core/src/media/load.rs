@@ -4,6 +4,15 @@ use super::{CHECKED, Media, PageBytes, READ_LEAD, Spot, cpu, prefetch};
 use crate::format::{Address, LINE_SIZE, PAGE_SIZE, Page};
 use std::{ptr, slice};
 
+/// Starts fetching every line of a value in DRAM.
+#[inline]
+pub fn prefetch_all<T>(value: &T) {
+    let start = ptr::from_ref(value).cast::<u8>();
+    // It may start this far into its first line.
+    let skew = LINE_SIZE.saturating_sub(align_of::<T>());
+    (0..size_of::<T>() + skew).step_by(LINE_SIZE).for_each(|at| prefetch(start.wrapping_add(at)));
+}
+
 impl Media {
     /// Copies bytes out. What is missing or lost reads as zeros, which no checksum accepts.
     #[inline]

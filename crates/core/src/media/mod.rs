@@ -24,6 +24,7 @@ pub use cpu::prefetch;
 pub use device::{Access, Device};
 pub use emulator::{Emulation, Emulator};
 pub use frame::Frame;
+pub use load::prefetch_all;
 pub use memory::Memory;
 pub use region::Region;
 pub use routine::Routine;

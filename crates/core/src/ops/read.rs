@@ -6,7 +6,7 @@ use crate::files::Access;
 use crate::format::{Epoch, LINE_SIZE, PAGE, PAGE_SIZE, Page};
 use crate::index::{File, Inode, PageRef, State};
 use crate::log::{END_INDEX, INLINE_SCRATCH};
-use crate::media::{Aligned, Barrier, PageBytes};
+use crate::media::{Aligned, Barrier, PageBytes, prefetch_all};
 use crate::volume::Health;
 use crate::{Kind, Node, Pool};
 use std::cell::Cell;
@@ -43,6 +43,9 @@ impl Engine {
     /// Starts the cache misses that reading a file from its start would meet first.
     #[inline]
     pub fn expect_read(&self, inode: &Inode) {
+        if let Some(extras) = inode.extras() {
+            prefetch_all(&extras.buffered);
+        }
         if let Ok(File { pages, .. }) = inode.file()
             && let Some(first) = pages.guess(0)
         {
