@@ -43,9 +43,11 @@ pub enum Flag {
     Dead = 1 << 61,
     /// Writers have met at it, and now copy their data before they lock it.
     Contended = 1 << 60,
+    /// In a pool with a write buffer: no sync has followed its last write.
+    Unsynced = 1 << 59,
 }
 
-const PINS: u64 = (1 << 60) - 1;
+const PINS: u64 = (1 << 59) - 1;
 
 impl Cell {
     /// Taking the lock stalls on one line, and would fetch the others only afterwards.
@@ -62,6 +64,10 @@ impl Cell {
     /// Returns the count of pins.
     pub fn set(&self, flag: Flag) -> u64 {
         self.state.fetch_or(flag as u64, AcqRel) & PINS
+    }
+
+    pub fn clear(&self, flag: Flag) {
+        self.state.fetch_and(!(flag as u64), AcqRel);
     }
 
     /// For a new inode, under the write lock.

@@ -31,8 +31,8 @@ impl Op<'_> {
         let Some(buffer) = engine.buffer.as_ref().filter(|_| self.transaction.is_none()) else {
             return Ok(false);
         };
-        let may_pay =
-            buffer.policy.note_write(&mut self.guard(held).inode_mut().extras_mut().buffered);
+        let guard = self.guard(held);
+        let may_pay = buffer.policy.note_write(guard.cell, guard.inode_mut());
         if !may_pay || data.len() / PAGE_SIZE > buffer.capacity / 2 {
             return Ok(false);
         }

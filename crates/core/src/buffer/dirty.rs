@@ -1,6 +1,6 @@
 //! A file's writes that have not reached the medium, tracked by cache line.
 
-use super::policy::Syncs;
+use super::policy::Verdict;
 use crate::format::{LINE_SIZE, PAGE, PAGE_SIZE};
 use crate::index::Inode;
 use crate::media::{Frame, Media, PageBytes};
@@ -124,7 +124,7 @@ impl Dirty {
 #[derive(Default)]
 pub struct Buffered {
     pub dirty: Option<Dirty>,
-    pub(super) syncs: Syncs,
+    pub(super) verdict: Verdict,
 }
 
 /// A copy of an inode is of what is durable, so it has nothing in the buffer.

@@ -229,9 +229,8 @@ impl Pool {
         };
         engine.maintain(|op| {
             let held = op.lock_buffered(node)?;
-            if op.inode(held).extras().is_some() {
-                buffer.policy.note_sync(&mut op.guard(held).inode_mut().extras_mut().buffered);
-            }
+            let guard = op.guard(held);
+            buffer.policy.note_sync(guard.cell, guard.inode_mut());
             op.drain(held)
         })
     }

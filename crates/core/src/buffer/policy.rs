@@ -1,6 +1,7 @@
 //! Which writes are worth buffering, judged by what their files' syncs have shown.
 
-use super::Buffered;
+use crate::index::Inode;
+use crate::table::{Cell, Flag};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -8,15 +9,15 @@ use std::time::{Duration, Instant};
 const EAGER_FOR: Duration = Duration::from_secs(5);
 const HABIT_LIMIT: i32 = 64;
 
-/// What is known about a file's syncs.
-#[derive(Default)]
-pub struct Syncs {
-    /// When one last showed that buffering its writes does not pay.
-    eager_since: Option<Instant>,
-    /// It has been judged once, so the habit of other files no longer counts for it.
-    has_history: bool,
-    /// A write has not been followed by one.
-    is_owed: bool,
+/// What a file's own syncs have shown.
+#[derive(Clone, Copy, Default)]
+pub enum Verdict {
+    /// The habit of other files stands in.
+    #[default]
+    None,
+    Pays,
+    /// Buffering did not pay, as of then.
+    Eager(Instant),
 }
 
 pub struct Policy {
@@ -35,47 +36,80 @@ impl Policy {
         self.sync_habit.store(habit, Relaxed);
     }
 
-    /// Tells whether buffering this write is likely to pay.
-    pub fn note_write(&self, Buffered { syncs, .. }: &mut Buffered) -> bool {
-        if !std::mem::replace(&mut syncs.is_owed, true) {
+    /// Tells whether buffering this write is likely to pay. The file is locked.
+    pub fn note_write(&self, cell: &Cell, file: &mut Inode) -> bool {
+        let is_first = !cell.has(Flag::Unsynced);
+        if is_first {
+            cell.set(Flag::Unsynced);
             self.learn(-1);
         }
-        if !syncs.has_history && self.sync_habit.load(Relaxed) > 0 {
-            (syncs.has_history, syncs.eager_since) = (true, Some(Instant::now()));
-        } else {
-            syncs.eager_since.take_if(|since| since.elapsed() >= EAGER_FOR);
-        }
-        syncs.eager_since.is_none()
+        let (pays, verdict) = match file.verdict() {
+            Verdict::Pays => return true,
+            Verdict::None if self.sync_habit.load(Relaxed) <= 0 => return true,
+            // A file that keeps to the habit needs no record, and so no allocation.
+            Verdict::None if is_first => return false,
+            Verdict::None => (false, Verdict::Eager(Instant::now())),
+            Verdict::Eager(since) if since.elapsed() < EAGER_FOR => return false,
+            Verdict::Eager(_) => (true, Verdict::Pays),
+        };
+        file.extras_mut().buffered.verdict = verdict;
+        pays
     }
 
     /// Buffering paid if at least half of what was written never had to reach the medium.
-    pub fn note_sync(&self, Buffered { dirty, syncs }: &mut Buffered) {
-        if std::mem::take(&mut syncs.is_owed) {
+    pub fn note_sync(&self, cell: &Cell, file: &mut Inode) {
+        if cell.has(Flag::Unsynced) {
+            cell.clear(Flag::Unsynced);
             self.learn(2);
         }
-        let paid = dirty
-            .as_ref()
-            .map_or(syncs.eager_since.is_none(), |dirty| dirty.written >= 2 * dirty.bytes());
-        (syncs.has_history, syncs.eager_since) = (true, (!paid).then(Instant::now));
+        file.extras_mut().buffered.verdict = match (file.dirty(), file.verdict()) {
+            (Some(dirty), _) if dirty.written >= 2 * dirty.bytes() => Verdict::Pays,
+            (Some(_), _) | (None, Verdict::Eager(_)) => Verdict::Eager(Instant::now()),
+            (None, _) => return,
+        };
+    }
+}
+
+impl Inode {
+    fn verdict(&self) -> Verdict {
+        self.extras().map_or(Verdict::None, |extras| extras.buffered.verdict)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::Page;
+    use crate::log::{Log, Slot};
+
+    fn in_a_mail_spool() -> (Policy, Cell, Inode) {
+        let log = Log::in_slot(Slot { ino: 1, mirror_page: Page(0) }, 1);
+        (Policy { sync_habit: HABIT_LIMIT.into() }, Cell::default(), Inode::unborn(1, log))
+    }
+
+    #[test]
+    fn a_file_that_is_synced_after_each_write_like_the_others_costs_no_memory() {
+        let (policy, cell, mut file) = in_a_mail_spool();
+        for _ in 0..2 * HABIT_LIMIT {
+            assert!(!policy.note_write(&cell, &mut file));
+            policy.note_sync(&cell, &mut file);
+        }
+        assert!(file.extras().is_none());
+    }
 
     #[test]
     fn a_file_is_written_directly_until_five_seconds_after_its_last_sync() {
-        let (policy, mut file) = (Policy { sync_habit: HABIT_LIMIT.into() }, Buffered::default());
-        let wait = |file: &mut Buffered, seconds| {
-            *file.syncs.eager_since.as_mut().unwrap() -= Duration::from_secs(seconds);
+        let (policy, cell, mut file) = in_a_mail_spool();
+        let wait = |file: &mut Inode, seconds| match &mut file.extras_mut().buffered.verdict {
+            Verdict::Eager(since) => *since -= Duration::from_secs(seconds),
+            _ => panic!("the file's writes are buffered"),
         };
         for _ in 0..3 {
-            assert!(!policy.note_write(&mut file));
-            policy.note_sync(&mut file);
+            assert!(!policy.note_write(&cell, &mut file) && !policy.note_write(&cell, &mut file));
+            policy.note_sync(&cell, &mut file);
             wait(&mut file, 3);
         }
         wait(&mut file, 2);
-        assert!(policy.note_write(&mut file));
+        assert!(policy.note_write(&cell, &mut file) && policy.note_write(&cell, &mut file));
     }
 }
