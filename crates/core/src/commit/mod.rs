@@ -13,6 +13,8 @@ mod preview;
 mod protocol;
 mod reap;
 mod run;
+#[cfg(test)]
+mod tests;
 
 pub use announce::{Change, ignore_changes_from_this_thread};
 pub use guard::Guard;
