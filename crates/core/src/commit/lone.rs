@@ -3,6 +3,7 @@
 //! It is the protocol's one-log case without an [`Op`](super::Op): no set of locks, no draft and
 //! nothing to take back. For a write of one page, that bookkeeping takes as long as the copy.
 
+use super::protocol::Underway;
 use super::{Lane, announce};
 use crate::Node;
 use crate::engine::Engine;
@@ -83,6 +84,7 @@ impl Lone<'_> {
         let spare =
             if spills { Some(self.lane.take_segment(engine, Claim::Growth).ok()?) } else { None };
 
+        let underway = Underway(&volume.media);
         let before = self.inode.log.revision();
         self.lane.next_stamp();
         let place = self.append(first, flag::ends(true, second.is_none()), spare);
@@ -106,6 +108,7 @@ impl Lone<'_> {
         if let Some((old, death)) = replaced {
             self.lane.end_reference(engine, old.page, old.birth()..death);
         }
+        underway.end();
         Some(Ok(()))
     }
 

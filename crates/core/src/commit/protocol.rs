@@ -20,13 +20,31 @@ use crate::error::{Errno, Result};
 use crate::format::*;
 use crate::index::Origin;
 use crate::log::{Heading, take_room};
-use crate::media::{Barrier, SureFence};
+use crate::media::{Barrier, Media, SureFence};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 const HOLDS_LANE: &str = "a commit holds its lane to the end";
 
 /// Proof that the staged entries are durable.
 struct Durable;
+
+/// Held from a commit's first entry to its end. After a panic in between, DRAM and the medium may
+/// disagree until the next open, so the pool takes no more changes.
+pub(super) struct Underway<'a>(pub &'a Media);
+
+impl Underway<'_> {
+    #[inline(always)]
+    pub fn end(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Underway<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        self.0.fail("an operation stopped within its commit");
+    }
+}
 
 impl Op<'_> {
     /// Makes everything staged happen, or nothing.
@@ -36,8 +54,10 @@ impl Op<'_> {
             return Ok(());
         }
         let logs = self.reserve()?;
-        let heading = self.append(logs)?;
-        let sure = self.engine.volume.media.sure_fence();
+        let media = &self.engine.volume.media;
+        let underway = Underway(media);
+        let heading = self.append(logs);
+        let sure = media.sure_fence();
         if sure.is_some() {
             self.apply();
         }
@@ -46,6 +66,7 @@ impl Op<'_> {
             self.apply();
         }
         self.conclude(durable);
+        underway.end();
         Ok(())
     }
 
@@ -94,8 +115,8 @@ impl Op<'_> {
     }
 
     #[inline]
-    fn append(&mut self, logs: usize) -> Result<Heading> {
-        let lane = self.lane()?;
+    fn append(&mut self, logs: usize) -> Heading {
+        let lane = self.lane.as_mut().expect(HOLDS_LANE);
         let heading = Heading {
             stamp: lane.next_stamp(),
             epoch: Some(lane.timeline.epoch),
@@ -123,7 +144,7 @@ impl Op<'_> {
             inode.log.fail_if_lost(volume, *ino, place, drafted.lines.into());
             guard.grew |= place.segment as usize > segments;
         }
-        Ok(heading)
+        heading
     }
 
     #[inline]

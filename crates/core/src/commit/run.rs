@@ -156,12 +156,8 @@ impl Drop for Op<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.locks.held().is_empty() || !self.scratch.is_empty() {
-            // It was not finished, so it panicked, and may have stopped halfway through a commit.
+            // It was not finished, so it panicked.
             self.engine.needs_recovery.store(true, Relaxed);
-            if self.locks.held().iter().any(|(_, guard)| guard.started) && !self.scratch.is_empty()
-            {
-                self.engine.volume.media.fail("an operation panicked while it committed");
-            }
             self.release(&mut SmallVec::new());
         }
         #[allow(unsafe_code)]

@@ -2,6 +2,7 @@
 
 use crate::*;
 use parking_lot::Mutex;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// Does something within the commit, as another thread might at that moment.
@@ -100,5 +101,20 @@ fn the_inode_stays_locked_and_its_old_pages_taken_until_the_last_fence() {
         let (is_locked, is_free) = look(&pool);
         assert!(was_locked && !is_locked);
         assert_eq!(is_free >= was_free + OLD_PAGES / 2, frees_pages);
+    }
+}
+
+#[test]
+fn a_panic_within_a_commit_makes_the_pool_read_only() {
+    let transaction: Change = |pool, _| {
+        let transaction = pool.begin()?;
+        transaction.unlink(Node::ROOT, b"f").and_then(|()| transaction.commit())
+    };
+    for change in CHANGES.into_iter().chain([transaction]) {
+        let (_devices, meddler, pool, file) = pool_with_file();
+        let mut is_first = true;
+        *meddler.at_fence.lock() = Some(Box::new(move || assert!(!std::mem::take(&mut is_first))));
+        assert!(catch_unwind(AssertUnwindSafe(|| change(&pool, file))).is_err());
+        assert!(pool.is_read_only());
     }
 }
