@@ -150,7 +150,11 @@ impl Op<'_> {
     #[inline]
     fn persist(&mut self, heading: Heading, sure: Option<SureFence<'_>>) -> Result<Durable> {
         let volume = &self.engine.volume;
-        let fence = |why| sure.map(|sure| sure.fence(why)).map_or_else(|| volume.fence(why), Ok);
+        let fence = |why| {
+            let Some(sure) = sure else { return volume.fence(why) };
+            sure.fence(why);
+            Ok(())
+        };
         if heading.flags & flag::PENDING != 0 {
             fence(Barrier::Prepare)?;
             volume.write_commit_word(heading.stamp);

@@ -89,7 +89,10 @@ impl<'a> Entry<'a> {
         let len = ((fixed.len() + first.len() + second.len()) as u16).into();
         let header =
             Header { check: 0.into(), stamp: 0.into(), epoch: epoch.0.into(), kind, flags: 0, len };
-        put(put(put(put(lines, header.as_bytes()), fixed), first), second);
+        let rest = put(lines, header.as_bytes());
+        let rest = put(rest, fixed);
+        let rest = put(rest, first);
+        put(rest, second);
     }
 
     /// Its kind, and the pieces of its body.
