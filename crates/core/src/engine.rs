@@ -38,7 +38,8 @@ pub struct Engine {
     pub mode: AtomicU8,
     /// The medium may be written: it was opened so, and no log is lost.
     pub writable: bool,
-    pub relatime: AtomicBool,
+    /// An [`Atime`](crate::Atime).
+    pub atime: AtomicU8,
     /// Commits report their changes.
     pub watched: AtomicBool,
     pub tree_version: CachePadded<AtomicU64>,

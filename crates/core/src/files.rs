@@ -4,7 +4,8 @@ use crate::commit::Op;
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::index::Inode;
-use crate::{DirEntry, Kind, NewInode, Node, Rename, SetAttributes, Stat, WriteFlags, ops};
+use crate::{Atime, DirEntry, Kind, NewInode, Node, Rename, SetAttributes, Stat, WriteFlags, ops};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How a pool or a transaction reaches inodes.
 pub trait Access {
@@ -23,14 +24,27 @@ pub trait Access {
         }
         self.change(|op| op.write(node, offset, data, flags))
     }
+    /// When its reads set the access time.
+    #[inline]
+    fn atime(&self) -> Atime {
+        Atime::ALL[usize::from(self.engine().atime.load(Relaxed))]
+    }
+
+    /// Whether it may read under a writable map, whose holder has those bytes to itself.
+    #[inline]
+    fn reads_under_maps(&self) -> bool {
+        false
+    }
+
     /// A read found the inode's access time out of date.
     fn accessed(&self, node: Node);
 
     /// Inspects an inode in order to read its contents.
     #[inline]
     fn consult<R>(&self, node: Node, look: impl FnOnce(&Inode) -> Result<R>) -> Result<R> {
-        let (found, is_stale) =
-            self.inspect(node, |inode| Ok((look(inode)?, self.engine().atime_is_stale(inode))))?;
+        let (found, is_stale) = self.inspect(node, |inode| {
+            Ok((look(inode)?, self.engine().atime_is_stale(inode, self.atime())))
+        })?;
         if is_stale {
             self.accessed(node);
         }
@@ -57,7 +71,11 @@ pub trait Files: Access {
     /// Reads verified bytes. It is short only at the end of the file.
     fn read(&self, node: Node, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         self.consult(node, |inode| {
-            self.engine().contents(node, inode, Kind::File)?.read(offset, buffer)
+            let contents = self.engine().contents(node, inode, Kind::File)?;
+            if !self.reads_under_maps() {
+                contents.require_unmapped(offset, buffer.len() as u64)?;
+            }
+            contents.read(offset, buffer)
         })
     }
 

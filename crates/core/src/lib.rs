@@ -57,7 +57,8 @@ pub use media::{Backing, Barrier, Device, Durability, Emulation, Emulator, Memor
 pub use node::{DirEntry, Kind, Node, Stat};
 pub use ops::{Allocate, NewInode, Rename, SetAttributes, SetTime, SetXattr, WriteFlags};
 pub use pool::{
-    Atime, Counters, FormatOptions, Growth, Info, MemberInfo, OpenOptions, Pool, Space, Usage,
+    Atime, Counters, FormatOptions, Growth, Info, MemberInfo, OpenOptions, Pool, SnapshotHook,
+    Space, Usage,
 };
 pub use scrub::{DamagedFile, ScrubReport};
 pub use snapshot::SnapshotInfo;

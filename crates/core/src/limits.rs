@@ -10,6 +10,8 @@ pub const MAX_FILE_SIZE: u64 = 1 << 60;
 pub const MAX_XATTR_VALUE: usize = 64 << 10;
 /// The most that the extended attributes of one inode may hold together.
 pub(crate) const MAX_XATTR_TOTAL: usize = 1 << 20;
+/// The longest list of their names, each with a NUL, that Linux will return.
+pub(crate) const MAX_XATTR_LIST: usize = 64 << 10;
 /// The most names for one inode.
 pub(crate) const MAX_LINKS: u32 = i32::MAX as u32;
 /// The largest pool: DRAM numbers pages with 32 bits.

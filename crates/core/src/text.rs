@@ -22,7 +22,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// Parses `4096`, `4G`, `4g`, `4GiB` or `1.5T`. Every unit is a power of 1024.
+/// Parses `4096`, `4G`, `4g`, `4Gi`, `4GiB` or `1.5T`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     bytes_in(text).ok_or_else(|| {
         format!("\"{}\" is not a size; write it like 512M, 4GiB or 1.5T", Escaped(text.as_bytes()))
@@ -35,7 +35,7 @@ fn bytes_in(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(digits);
     let shift = match unit.trim_start().as_bytes() {
         b"" | b"b" => 0,
-        [prefix] | [prefix, b'b'] | [prefix, b'i', b'b'] => {
+        [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
             10 * (1 + b"kmgtpe".iter().position(|known| known == prefix)?)
         }
         _ => return None,
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn sizes_are_accepted_as_people_type_them() {
-        for text in ["4G", "4g", "4GiB", "4 GB", " 4096m ", "4294967296"] {
+        for text in ["4G", "4g", "4Gi", "4GiB", "4 GB", " 4096m ", "4294967296"] {
             assert_eq!(parse_size(text), Ok(4 << 30), "{text}");
         }
         assert_eq!(parse_size("1.5T"), Ok(3 << 39));

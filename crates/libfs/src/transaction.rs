@@ -218,8 +218,12 @@ impl<'a> Transaction<'a> {
     }
 
     fn put(&self, file: &impl Target, buf: &[u8], offset: u64, append: bool) -> Result<()> {
-        let flags =
-            WriteFlags { append, sync: true, drop_set_id: self.context.user.drops_set_id() };
+        let flags = WriteFlags {
+            append,
+            sync: true,
+            drop_set_id: self.context.user.drops_set_id(),
+            ..WriteFlags::default()
+        };
         self.with_file(file, File::writable, |node| {
             self.core.write(node, offset, buf, flags).map(drop)
         })

@@ -9,7 +9,7 @@ use crate::space::Claim;
 use crate::{Node, Pool};
 use std::ops::{Deref, DerefMut, Range};
 use std::slice;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A range of a file as one slice that is stored to in place. Only eight aligned bytes are atomic.
 pub struct MappingMut {
@@ -74,7 +74,11 @@ impl MappingMut {
         if let Some(inode) = &mut *cell.inode.write() {
             inode.extras_mut().leases.retain(|lease| *lease != self.pages);
         }
-        engine.snapshots.leases.fetch_sub(1, SeqCst);
+        engine
+            .snapshots
+            .leases
+            .lock()
+            .retain(|lease| *lease != (self.node.ino, self.pages.clone()));
         protected
     }
 }
@@ -111,7 +115,7 @@ impl Pool {
             let window = engine.volume.media.window(&op.unprotect(held, pages.clone())?, true)?;
             op.claim = Claim::Exchange;
             op.commit()?;
-            engine.snapshots.leases.fetch_add(1, SeqCst);
+            engine.snapshots.leases.lock().push((op.node(held).ino, pages.clone()));
             op.guard(held).inode_mut().extras_mut().leases.push(pages.clone());
             op.guard(held).cell.pin();
             Ok((window, op.node(held), pages))

@@ -39,6 +39,15 @@ impl Media {
         }
     }
 
+    /// Copies out a page that is being stored to through another mapping, as by another process.
+    pub fn read_changing(&self, from: Page, to: &mut PageBytes) {
+        let Some(page) = self.loadable(from) else { return self.read(from.address(), to) };
+        for (index, word) in to.as_chunks_mut().0.iter_mut().enumerate() {
+            // SAFETY: the word lies in the page and is aligned, and no reference has this address.
+            *word = unsafe { page.cast::<u64>().add(index).read_volatile() }.to_ne_bytes();
+        }
+    }
+
     /// The CRC of a page where it lies, while it prefetches `next`.
     #[inline]
     pub fn checksum_page(&self, page: Page, next: Option<Page>) -> u32 {

@@ -9,8 +9,7 @@ use crate::format::{Attributes, Moment, SAME_TIME};
 use crate::index::Inode;
 use crate::log::Entry;
 use crate::space::Claim;
-use crate::{Kind, Node, Stat, Time};
-use std::sync::atomic::Ordering::Relaxed;
+use crate::{Atime, Kind, Node, Stat, Time};
 
 const DAY: i64 = 24 * 60 * 60;
 
@@ -40,10 +39,18 @@ pub struct SetAttributes {
     pub modified: Option<SetTime>,
     /// Clears set-uid, and set-gid if the group may execute. Directories keep both.
     pub drop_set_id: bool,
+    /// Clears set-gid even if the group may not execute, except from a directory.
+    pub drop_set_gid: bool,
 }
 
-pub(super) fn without_set_id(mode: u32) -> u32 {
-    mode & !SET_UID & !if mode & 0o010 != 0 { SET_GID } else { 0 }
+pub(super) fn without_set_id(mut mode: u32, drop_set_id: bool, drop_set_gid: bool) -> u32 {
+    if drop_set_id {
+        mode &= !SET_UID;
+    }
+    if drop_set_gid || drop_set_id && mode & 0o010 != 0 {
+        mode &= !SET_GID;
+    }
+    mode
 }
 
 impl Op<'_> {
@@ -78,8 +85,9 @@ impl Op<'_> {
                 );
             }
         }
-        if changes.drop_set_id && self.inode(held).kind() != Kind::Directory {
-            all.mode = without_set_id(all.mode.get()).into();
+        if self.inode(held).kind() != Kind::Directory {
+            all.mode =
+                without_set_id(all.mode.get(), changes.drop_set_id, changes.drop_set_gid).into();
         }
         if changes.size.is_none() || all != implied {
             self.stage(held, Entry::Attributes(&all));
@@ -98,17 +106,17 @@ impl Op<'_> {
 }
 
 impl Engine {
-    /// Whether a read should set the access time, under the rules of `relatime`.
+    /// Whether a read should set the access time.
     #[inline]
-    pub fn atime_is_stale(&self, inode: &Inode) -> bool {
-        self.relatime.load(Relaxed) && inode.dirty().is_none() && {
-            let [accessed, modified, changed] =
-                [inode.attributes.accessed, inode.attributes.modified, inode.attributes.changed]
-                    .map(Time::from);
-            let now = Time::from_nanos(self.clock.now());
-            accessed != now
-                && (accessed <= modified.max(changed) || accessed.seconds < now.seconds - DAY)
+    pub fn atime_is_stale(&self, inode: &Inode, policy: Atime) -> bool {
+        if policy == Atime::Never {
+            return false;
         }
+        let accessed = Time::from(inode.attributes.accessed);
+        let now = Time::from_nanos(self.clock.now());
+        let changed = Time::from(inode.attributes.modified).max(inode.attributes.changed.into());
+        let is_due = accessed <= changed || accessed.seconds < now.seconds - DAY;
+        accessed != now && (policy == Atime::Strict || is_due && inode.dirty().is_none())
     }
 
     /// The read has succeeded, and stays so if the time cannot be written.

@@ -73,6 +73,15 @@ impl Contents<'_> {
         self.inode.dirty().map_or(self.inode.size(), |dirty| dirty.size)
     }
 
+    /// Fails with `EBUSY` if a writable map covers the pages of these bytes.
+    #[inline]
+    pub fn require_unmapped(&self, offset: u64, len: u64) -> Result<()> {
+        match len.min(self.size().saturating_sub(offset)) {
+            0 => Ok(()),
+            len => self.inode.require_unleased(offset / PAGE..(offset + len).div_ceil(PAGE)),
+        }
+    }
+
     #[inline]
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let len = self.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
@@ -106,6 +115,7 @@ impl Contents<'_> {
     }
 
     pub fn read_to_end(&self, out: &mut Vec<u8>) -> Result<usize> {
+        self.require_unmapped(0, self.size())?;
         let (start, len) = (out.len(), usize::try_from(self.size()).map_err(|_| Errno::ENOMEM)?);
         out.try_reserve_exact(len.next_multiple_of(PAGE_SIZE)).map_err(|_| Errno::ENOMEM)?;
         let pages = self.size().div_ceil(PAGE);
@@ -180,7 +190,7 @@ impl Contents<'_> {
                 }
             }
             Some((PageRef { page, .. }, State::Unprotected)) => {
-                volume.read(page.address(), bytes);
+                volume.media.read_changing(page, bytes);
                 if volume.is_lost(page.address(), PAGE_SIZE) {
                     return Err(self.lost(index));
                 }

@@ -24,7 +24,7 @@ impl Engine {
         flags: WriteFlags,
     ) -> Option<Result<u64>> {
         match data.try_into() {
-            _ if self.buffer.is_some() => None,
+            _ if self.buffer.is_some() || flags.keep_times => None,
             Ok(page) => self.write_one_page(node, offset, page, flags),
             Err(_) if !data.is_empty() && inline_lines(data.len()) <= LONE_LINES => {
                 self.write_inline(node, offset, data, flags)

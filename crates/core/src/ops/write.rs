@@ -4,7 +4,7 @@ use super::attributes::without_set_id;
 use super::{Piece, Writer};
 use crate::commit::{Held, Op};
 use crate::error::{Errno, Result};
-use crate::format::{PAGE, PAGE_SIZE, PageRecord};
+use crate::format::{PAGE, PAGE_SIZE, PageRecord, SAME_TIME};
 use crate::index::{Inode, State};
 use crate::limits::MAX_FILE_SIZE;
 use crate::log::END_INDEX;
@@ -26,6 +26,10 @@ pub struct WriteFlags {
     pub sync: bool,
     /// Clears set-uid, and set-gid if the group may execute.
     pub drop_set_id: bool,
+    /// Clears set-gid even if the group may not execute.
+    pub drop_set_gid: bool,
+    /// Leaves the times alone: the bytes were stored earlier, through the kernel's map.
+    pub keep_times: bool,
 }
 
 /// The pages that `len` bytes at `offset` touch, if a file can be that long.
@@ -62,10 +66,12 @@ impl Op<'_> {
         }
         let (pages, mode) = (pages_of(offset, data.len() as u64)?, inode.attributes.mode.get());
         inode.require_unleased(pages.clone())?;
-        let (end, time) = (offset + data.len() as u64, self.engine.clock.now());
-        let new_mode = if flags.drop_set_id { without_set_id(mode) } else { mode };
+        let end = offset + data.len() as u64;
+        let time = if flags.keep_times { SAME_TIME } else { self.engine.clock.now() };
+        let new_mode = without_set_id(mode, flags.drop_set_id, flags.drop_set_gid);
         if self.engine.buffer.is_some() {
-            if !flags.sync && new_mode == mode && self.buffer_write(held, offset, data, time)? {
+            let may_wait = !flags.sync && !flags.keep_times && new_mode == mode;
+            if may_wait && self.buffer_write(held, offset, data, time)? {
                 return Ok(end);
             }
             self.drain(held)?;

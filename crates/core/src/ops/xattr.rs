@@ -5,7 +5,7 @@ use super::create::SET_GID;
 use crate::commit::{Held, Op};
 use crate::error::{Errno, Result, require};
 use crate::format::{self, Epoch, MAX_ENTRY_BYTES, Moment};
-use crate::limits::{MAX_NAME, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
+use crate::limits::{MAX_NAME, MAX_XATTR_LIST, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 use crate::log::{Draft, Entry};
 use crate::space::Claim;
 use crate::{Kind, Node, Pool};
@@ -114,6 +114,8 @@ impl Pool {
                 _ => {}
             }
             let others = xattrs.iter().filter(|(other, _)| ***other != *name);
+            let listed: usize = others.clone().map(|(name, _)| name.len() + 1).sum();
+            require(listed + name.len() < MAX_XATTR_LIST, Errno::ENOSPC)?;
             let total: usize =
                 others.map(|(name, value)| OVERHEAD + name.len() + value.len()).sum();
             require(total + OVERHEAD + name.len() + value.len() <= MAX_XATTR_TOTAL, Errno::ENOSPC)?;

@@ -4,11 +4,13 @@ mod close;
 mod enlist;
 mod grow;
 mod mkfs;
+mod mounted;
 mod open;
 mod options;
 mod report;
 mod worker;
 
+pub use mounted::SnapshotHook;
 pub use options::{Atime, FormatOptions, Growth, OpenOptions};
 pub use report::{Counters, Info, MemberInfo, Space, Usage};
 
@@ -37,6 +39,7 @@ struct Handle {
     damage: Option<String>,
     /// The logs that recovery found longer than their heads say.
     unsealed: Vec<SlotSet>,
+    before_snapshot: Mutex<Option<SnapshotHook>>,
 }
 
 impl std::fmt::Debug for Pool {
@@ -166,7 +169,7 @@ impl Pool {
         let engine = self.engine();
         engine.require_open()?;
         if read_only {
-            require(engine.snapshots.leases.load(SeqCst) == 0, Errno::EBUSY)?;
+            require(engine.snapshots.leases.lock().is_empty(), Errno::EBUSY)?;
             return engine.stop_changes();
         }
         let _not_closing = self.0.threads.lock();
@@ -177,7 +180,7 @@ impl Pool {
 
     /// Chooses whether reads set the access time.
     pub fn set_atime(&self, atime: Atime) {
-        self.engine().relatime.store(atime == Atime::Relative, Relaxed);
+        self.engine().atime.store(atime as u8, Relaxed);
     }
 
     /// Starts or stops recording changes for [`Pool::take_changes`].

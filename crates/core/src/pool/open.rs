@@ -1,6 +1,6 @@
 //! Opening a pool, and rolling one back.
 
-use super::{Atime, Handle, OpenOptions, Pool, worker};
+use super::{Handle, OpenOptions, Pool, worker};
 use crate::buffer::Buffer;
 use crate::clean::Chores;
 use crate::commit::Lanes;
@@ -194,6 +194,7 @@ impl Survey {
             recovered,
             damage,
             unsealed: findings.unsealed,
+            before_snapshot: None.into(),
         })))
     }
 
@@ -247,7 +248,7 @@ impl Survey {
             process: Process::current(),
             mode: if writable { mode::READ_WRITE } else { mode::READ_ONLY }.into(),
             writable,
-            relatime: (options.atime == Atime::Relative).into(),
+            atime: (options.atime as u8).into(),
             watched: false.into(),
             tree_version: AtomicU64::new(0).into(),
             transaction_turn: Default::default(),

@@ -45,6 +45,12 @@ pub enum Atime {
     Never,
     /// `relatime`.
     Relative,
+    /// `strictatime`.
+    Strict,
+}
+
+impl Atime {
+    pub(crate) const ALL: [Atime; 3] = [Atime::Never, Atime::Relative, Atime::Strict];
 }
 
 /// How to open.

@@ -20,7 +20,7 @@ use crate::{Pool, Time};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A snapshot, as listed.
 #[derive(Clone, Debug)]
@@ -44,8 +44,9 @@ pub struct Snapshots {
     pub gate: RwLock<()>,
     pub views: Mutex<view::ViewCache>,
     directory: Mutex<Option<(Arc<Timeline>, Arc<Inode>)>>,
-    /// Writable maps, whose stores no snapshot could freeze. It rises only under a lane.
-    pub leases: AtomicUsize,
+    /// The inodes and pages of writable maps, whose stores no snapshot could freeze. One is added
+    /// only under a lane.
+    pub leases: Mutex<Vec<(u64, std::ops::Range<u64>)>>,
 }
 
 impl Snapshots {
@@ -128,10 +129,11 @@ impl Pool {
         let engine = self.engine();
         crate::ops::require_name(name)?;
         engine.require_open()?;
+        self.prepare_for_snapshot()?;
         let _unbuffered = engine.bypass_buffer()?;
         engine.change_timeline(|op, catalog, timeline| {
             require(timeline.named(name).is_none(), Errno::EEXIST)?;
-            require(engine.snapshots.leases.load(Acquire) == 0, Errno::EBUSY)?;
+            require(engine.snapshots.leases.lock().is_empty(), Errno::EBUSY)?;
             op.claim = Claim::Exchange;
             let snapshot = Snapshot {
                 epoch: op.advance(catalog, timeline)?,

@@ -14,12 +14,17 @@ pub use slots::{SlotSet, Slots, group_of};
 pub use throttle::{LARGE_WRITE_PAGES, Throttle};
 
 use crate::error::{Errno, Result, require};
-use crate::format::{GROUP_PAGES, Page, Run};
+use crate::format::{GROUP_PAGES, MAX_ENTRY_PAGES, Page, Run};
 use crate::volume::{Layout, Protection, Volume};
 use crossbeam_utils::CachePadded;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The pages that a segment of a dense log refers to.
+const PAGES_PER_SEGMENT: u64 = 4 * MAX_ENTRY_PAGES as u64;
+/// A slot group, segments for the catalog and the directory, and what a lane has set aside.
+const NEW_FILE_PAGES: u64 = 4 * GROUP_PAGES as u64;
 
 /// How deep into the reserve an allocation may dig.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -113,10 +118,12 @@ impl Allocator {
         self.available_in(map, Claim::Growth) >= 4 * u64::from(batch)
     }
 
-    /// The pages in the map, and how many of them growth may take.
+    /// The pages in the map, and how many of them one new file can get, beside its inode and log.
     pub fn free_and_available(&self) -> (u64, u64) {
         let map = self.lock();
-        (self.available_in(&map, Claim::Relief), self.available_in(&map, Claim::Growth))
+        let room = self.available_in(&map, Claim::Growth);
+        let metadata = 2 * room.div_ceil(PAGES_PER_SEGMENT) + NEW_FILE_PAGES;
+        (self.available_in(&map, Claim::Relief), room.saturating_sub(metadata))
     }
 
     /// Sets pages aside for a later [`Claim::Promised`], if growth could take them now.

@@ -60,6 +60,7 @@ impl Adapter {
             sync: flags & libc::O_DSYNC != 0,
             drop_set_id: request.contains(fuser::WriteFlags::FUSE_WRITE_KILL_SUIDGID)
                 && self.pool.stat(node(ino))?.permissions & SET_ID_BITS != 0,
+            ..WriteFlags::default()
         };
         // The kernel removes file capabilities itself only on its way through the page cache.
         if !from_mmap && self.pool.get_xattr(node(ino), CAPABILITY_XATTR).is_ok() {

@@ -70,7 +70,7 @@ impl Filesystem for Adapter {
             let permissions = mode.map(|mode| mode & 0o7777);
             let (accessed, modified) = (atime.map(set_time), mtime.map(set_time));
             let changes =
-                SetAttributes { permissions, uid, gid, size, accessed, modified, drop_set_id };
+                SetAttributes { permissions, uid, gid, size, accessed, modified, drop_set_id, drop_set_gid: false };
             self.reply_attributes(self.set_attributes(ino, changes), reply);
         });
     }

@@ -117,6 +117,7 @@ impl File {
             append: self.flags.has(libc::O_APPEND),
             sync: self.flags.has(libc::O_DSYNC) || self.flags.has(libc::O_DIRECT),
             drop_set_id: self.context.user.drops_set_id(),
+            ..WriteFlags::default()
         }
     }
 }

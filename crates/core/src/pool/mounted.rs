@@ -1,0 +1,78 @@
+//! What only a mount needs of a pool, since the kernel keeps part of each file's state.
+
+use crate::commit::Op;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::files::{Access, Files};
+use crate::format::PAGE;
+use crate::index::Inode;
+use crate::{Atime, Node, Pool};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Hands the pool what a snapshot must hold, and it does not have yet.
+pub type SnapshotHook = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// Reads on behalf of other processes.
+struct Outsider<'a> {
+    pool: &'a Pool,
+    atime: Atime,
+}
+
+impl Access for Outsider<'_> {
+    fn engine(&self) -> &Engine {
+        self.pool.engine()
+    }
+
+    fn inspect<R>(&self, node: Node, look: impl FnOnce(&Inode) -> Result<R>) -> Result<R> {
+        self.pool.inspect(node, look)
+    }
+
+    fn change<R>(&self, work: impl FnMut(&mut Op<'_>) -> Result<R>) -> Result<R> {
+        self.pool.change(work)
+    }
+
+    fn atime(&self) -> Atime {
+        self.atime
+    }
+
+    fn reads_under_maps(&self) -> bool {
+        true
+    }
+
+    fn accessed(&self, node: Node) {
+        self.pool.accessed(node);
+    }
+}
+
+impl Files for Outsider<'_> {}
+
+impl Pool {
+    /// The pool as a mount reads it: with its own rule for access times, and also under writable
+    /// maps, whose stores it sees eight bytes at a time.
+    pub fn with_atime(&self, atime: Atime) -> impl Files + '_ {
+        Outsider { pool: self, atime }
+    }
+
+    /// The inodes and bytes that can change unlogged, through a writable map.
+    pub fn writable_maps(&self) -> Vec<(u64, Range<u64>)> {
+        let leases = self.engine().snapshots.leases.lock();
+        leases.iter().map(|(ino, pages)| (*ino, pages.start * PAGE..pages.end * PAGE)).collect()
+    }
+
+    /// Records that stores through the kernel's map of a file were lost, and nobody could be told.
+    pub fn note_lost_stores(&self, node: Node) {
+        let name = self.engine().volume.name();
+        ::log::error!("{name}: stores through a map of inode {} could not be written", node.ino);
+    }
+
+    /// Has `hook` called at the start of every snapshot, with no lock held.
+    pub fn before_snapshot(&self, hook: Option<SnapshotHook>) {
+        *self.0.before_snapshot.lock() = hook;
+    }
+
+    pub(crate) fn prepare_for_snapshot(&self) -> Result<()> {
+        let hook = self.0.before_snapshot.lock().clone();
+        hook.map_or(Ok(()), |hook| hook())
+    }
+}
