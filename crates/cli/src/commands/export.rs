@@ -2,20 +2,22 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
 use pmfs::Pmfs;
 
 use crate::copy::host::HostSink;
 use crate::copy::pool::PoolTree;
-use crate::copy::tar::TarSink;
+use crate::copy::tar::{Codec, TarSink};
 use crate::copy::{self, Copier, Sink, Summary};
 use crate::output::{Format, shown};
 use crate::target::{self, Access, Unmounted};
 
-const COMPRESSED: [&str; 5] = [".tgz", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.bz2"];
+/// An archive holds everybody's files, so it must be no easier to read than the pool.
+const ARCHIVE_MODE: u32 = 0o600;
 
 /// Copy an unmounted pool to a directory or a tar archive
 ///
@@ -26,7 +28,8 @@ const COMPRESSED: [&str; 5] = [".tgz", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.b
 pub struct Export {
     #[command(flatten)]
     pool: Unmounted,
-    /// A new or empty directory, a new file named *.tar, or - for an archive on standard output
+    /// A new or empty directory, a new file named *.tar, *.tar.gz, *.tar.bz2, *.tar.xz or
+    /// *.tar.zst, or - for an archive on standard output
     #[arg(value_hint = ValueHint::AnyPath)]
     target: PathBuf,
     /// The directory of the pool to copy, such as /.snapshots/NAME
@@ -48,14 +51,18 @@ impl Export {
             ensure!(!self.format.json, "standard output cannot take both the archive and --json");
             ensure!(!io::stdout().is_terminal(), "standard output is a terminal; redirect it");
             let output = io::stdout().as_fd().try_clone_to_owned()?;
-            export(tree, TarSink::new(output.into()))?.report(None)
-        } else if target.ends_with(b".tar") {
-            let output = File::create_new(&self.target).with_context(unusable)?;
-            let summary = export(tree, TarSink::new(output));
+            export(tree, TarSink::new(output.into(), None)?)?.report(None)
+        } else if let Some(codec) = Codec::of_name(target) {
+            let output = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(ARCHIVE_MODE)
+                .open(&self.target)
+                .with_context(unusable)?;
+            let sink = TarSink::new(output, codec).with_context(unusable);
+            let summary = sink.and_then(|sink| export(tree, sink));
             // Half an archive would pass for a backup.
             summary.inspect_err(|_| drop(fs::remove_file(&self.target)))?.report(Some(self.format))
-        } else if COMPRESSED.iter().any(|suffix| target.ends_with(suffix.as_bytes())) {
-            bail!("{}: compress in a pipe, as in \"pmfs export POOL - | zstd >FILE\"", unusable())
         } else {
             let sink = HostSink::create(&self.target).with_context(unusable)?;
             export(tree, sink)?.report(Some(self.format))

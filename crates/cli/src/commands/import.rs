@@ -17,12 +17,12 @@ use crate::target::{self, Access, Unmounted};
 /// Keeps hard and symbolic links, holes, devices, numeric owners, modes, times, extended attributes
 /// and ACLs. Directories are merged, and other names are replaced. No member is written through a
 /// symbolic link or "..". A member that fails is named and the rest are copied; the exit status is
-/// then 1.
+/// then 1. An ordinary user's copies belong to that user.
 #[derive(Args)]
 pub struct Import {
     #[command(flatten)]
     pool: Unmounted,
-    /// A directory, an uncompressed tar file, or - for an archive on standard input
+    /// A directory, a tar file (plain, gzip, bzip2, xz or zstd), or - for an archive on standard input
     #[arg(id = "input", value_name = "SOURCE", value_hint = ValueHint::AnyPath)]
     source: PathBuf,
     /// The directory of the pool to copy into; it is made if need be
@@ -41,7 +41,8 @@ impl Import {
             .with_context(|| format!("cannot make {}", shown(&self.into)))?;
 
         let members = pool.info().members.into_iter().filter_map(|member| member.path);
-        let mut copier = Copier::new(PoolSink::new(pool, target::directory(&fs, &self.into)?));
+        let sink = PoolSink::new(pool, target::directory(&fs, &self.into)?)?;
+        let mut copier = Copier::new(sink);
         let copied = match archive {
             Some(archive) => copy::tar::unpack(archive, &mut copier),
             None => copy::walk(HostTree::new(&self.source, members)?, &mut copier),

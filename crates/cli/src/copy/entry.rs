@@ -7,9 +7,9 @@ use std::ops::Range;
 use pmfs_core::{Escaped, Kind, Time};
 
 use super::BUFFER_SIZE;
+use super::xattr::Xattr;
 
-pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+pub const SET_ID_BITS: u32 = 0o6000;
 
 pub struct Entry {
     pub path: TreePath,
@@ -25,22 +25,6 @@ pub struct Attributes {
     pub modified: Time,
     /// ACLs are among them, in the kernel's encoding.
     pub xattrs: Vec<Xattr>,
-}
-
-pub struct Xattr {
-    pub name: Vec<u8>,
-    pub value: Vec<u8>,
-}
-
-impl Xattr {
-    pub fn is_acl(&self) -> bool {
-        self.name == ACCESS_ACL || self.name == DEFAULT_ACL
-    }
-
-    pub fn explain(&self, error: impl Into<io::Error>) -> io::Error {
-        let error = error.into();
-        io::Error::new(error.kind(), format!("cannot set {}: {error}", Escaped(&self.name)))
-    }
 }
 
 pub enum Body {

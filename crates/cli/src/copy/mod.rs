@@ -8,18 +8,20 @@ pub mod host;
 pub mod pool;
 pub mod tar;
 mod walk;
+mod xattr;
 
 use std::io::{self, ErrorKind, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
-use pmfs_core::Kind;
+use pmfs_core::{Escaped, Kind};
 use serde::Serialize;
 
 use crate::output::{self, Format, count, size};
 use crate::progress;
 use entry::{Attributes, Body, Entry, TreePath};
 pub use walk::walk;
+use xattr::Xattr;
 
 /// How much file data moves at once.
 const BUFFER_SIZE: usize = 1 << 20;
@@ -31,6 +33,9 @@ pub trait Sink {
 
     /// Whether there is a way to represent a socket.
     const HOLDS_SOCKETS: bool = true;
+
+    /// Why an entry with this body must do without the attribute, if it must.
+    fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str>;
 
     /// Adds one entry. For a file, `data` yields its runs back to back.
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()>;
@@ -83,11 +88,12 @@ impl<S: Sink> Copier<S> {
     }
 
     /// Returns whether the entry was added, or an error if the copy cannot go on.
-    fn add(&mut self, entry: Entry, data: impl Read) -> Result<bool> {
+    fn add(&mut self, mut entry: Entry, data: impl Read) -> Result<bool> {
         if matches!(entry.body, Body::Special { kind: Kind::Socket, .. }) && !S::HOLDS_SOCKETS {
             self.ignore(&entry.path, "left out: an archive cannot hold a socket");
             return Ok(false);
         }
+        self.drop_unfit_xattrs(&mut entry);
         let added = self.sink.add(&entry, &mut self.progress.wrap_read(data));
         match added {
             Ok(()) => {
@@ -109,6 +115,21 @@ impl<S: Sink> Copier<S> {
                 Ok(false)
             }
             Err(error) => Err(error).with_context(|| format!("stopped at {}", entry.path)),
+        }
+    }
+
+    fn drop_unfit_xattrs(&mut self, Entry { path, attributes, body }: &mut Entry) {
+        // A further name takes the attributes that the file has.
+        if let Body::HardLink(_) = body {
+            return;
+        }
+        for xattr in std::mem::take(&mut attributes.xattrs) {
+            match self.sink.objection(&xattr, body) {
+                Some(why) => {
+                    self.ignore(&path, &format!("{} left out: {why}", Escaped(&xattr.name)));
+                }
+                None => attributes.xattrs.push(xattr),
+            }
         }
     }
 

@@ -104,9 +104,9 @@ fn an_archive_that_is_cut_short_fails_and_leaves_no_part_of_a_file() {
 #[test]
 fn what_is_no_archive_is_refused_with_the_way_out() {
     let scratch = Scratch::with_pool("");
-    scratch.ok("seq 1000 >text; tar czf in.tgz text");
+    scratch.ok("seq 1000 >text; tar c text | xz --format=lzma >in.tar.lzma");
     scratch.exits(1, "pmfs import pool text").says("not a tar archive");
-    scratch.exits(1, "pmfs import pool in.tgz").says("gzip -dc");
+    scratch.exits(1, "pmfs import pool in.tar.lzma").says("xz -dc");
     scratch.exits(1, "pmfs import pool absent").says("absent");
 }
 

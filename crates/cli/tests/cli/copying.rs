@@ -51,7 +51,7 @@ fn import_merges_directories_and_replaces_files() {
 
     scratch
         .exits(1, "mkdir three; touch three/d; pmfs import pool three")
-        .says("d: Is a directory");
+        .says("d: Directory not empty");
 }
 
 #[test]
@@ -90,7 +90,6 @@ fn export_overwrites_nothing() {
     scratch.exits(1, "pmfs export pool out").says("not empty");
     scratch.exits(1, "pmfs export pool old.tar").says("exists");
     scratch.exits(1, "pmfs export pool pool");
-    scratch.exits(1, "pmfs export pool new.tar.gz").says("pipe");
     assert_eq!(scratch.ok("ls elsewhere; cat old.tar; pmfs ls pool").out, "precious\nd\n");
 }
 

@@ -2,11 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "the helpers below are test code too")]
 
 mod archives;
+mod attributes;
+mod blocks;
 mod browsing;
+mod compression;
 mod copying;
 mod damage;
 mod documentation;
 mod formatting;
+mod headers;
 mod images;
 mod mounted;
 mod scratch;

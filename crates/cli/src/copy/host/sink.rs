@@ -14,11 +14,11 @@ use rustix::fs::{self as sys, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid, Xa
 use rustix::io::Errno;
 
 use crate::copy::Sink;
-use crate::copy::entry::{ACCESS_ACL, Attributes, Body, DEFAULT_ACL, Entry, Layout, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry, Layout, SET_ID_BITS, TreePath};
+use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Xattr};
 
 /// What is being built stays private until it has its own owner and mode.
 const PRIVATE: Mode = Mode::RWXU;
-const SET_ID_BITS: u32 = 0o6000;
 
 pub struct HostSink {
     top: OwnedFd,
@@ -47,6 +47,10 @@ impl HostSink {
 }
 
 impl Sink for HostSink {
+    fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str> {
+        xattr.linux_objection(body)
+    }
+
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
         if matches!(entry.body, Body::Directory) && entry.path == TreePath::default() {
             return Ok(());

@@ -11,8 +11,9 @@ use rustix::buffer::{SpareCapacity, spare_capacity};
 use rustix::fs::{Mode, OFlags, SeekFrom, lgetxattr, llistxattr, seek};
 use rustix::io::Errno;
 
-use crate::copy::entry::{Attributes, Body, Layout, Xattr};
+use crate::copy::entry::{Attributes, Body, Layout};
 use crate::copy::walk::{Identity, Member, Tree};
+use crate::copy::xattr::Xattr;
 
 pub struct HostTree {
     top: PathBuf,

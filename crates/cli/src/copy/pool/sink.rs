@@ -1,26 +1,30 @@
-//! Writes a tree into a pool. Directories are merged; anything else replaces what had its name.
+//! Writes a tree into a pool. Directories are merged; anything else replaces what had its name,
+//! unless that is a directory with something in it.
 
 use std::io::{self, Read};
 
 use pmfs_core::{
-    Errno, Escaped, Files, Kind, NewInode, Node, Pool, SNAPSHOTS_DIR, SetAttributes, SetTime,
-    SetXattr, WriteFlags,
+    Errno, Escaped, Files, Kind, MAX_SYMLINK, NewInode, Node, Pool, SNAPSHOTS_DIR, SetAttributes,
+    SetTime, SetXattr, WriteFlags,
 };
-use rustix::process::{getegid, geteuid};
 
+use super::importer::{Importer, Ownership};
 use crate::copy::Sink;
-use crate::copy::entry::{ACCESS_ACL, Attributes, Body, DEFAULT_ACL, Entry, Layout, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry, Layout, TreePath};
+use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Xattr};
 
 pub struct PoolSink {
     pool: Pool,
     top: Node,
-    /// The directory last added to. No directory is ever removed, so this cannot go stale.
+    importer: Importer,
+    /// The directory last added to. Only its children are ever removed, so this cannot go stale.
     current: (TreePath, Node),
 }
 
 impl PoolSink {
-    pub fn new(pool: Pool, top: Node) -> Self {
-        Self { pool, top, current: (TreePath::default(), top) }
+    pub fn new(pool: Pool, top: Node) -> io::Result<Self> {
+        let importer = Importer::this_process()?;
+        Ok(Self { pool, top, importer, current: (TreePath::default(), top) })
     }
 
     /// Finds a directory, and makes what is missing of it: an archive need not list parents.
@@ -37,7 +41,7 @@ impl PoolSink {
                     return Err(io::Error::other(message));
                 }
                 Err(Errno(libc::ENOENT)) => {
-                    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+                    let Importer { uid, gid, .. } = self.importer;
                     let new = NewInode { uid, gid, ..NewInode::new(Kind::Directory, 0o755) };
                     self.pool.create(directory, name, &new)?.node
                 }
@@ -48,8 +52,9 @@ impl PoolSink {
         Ok(directory)
     }
 
-    fn find(&self, path: &TreePath) -> Result<Node, Errno> {
-        path.names().try_fold(self.top, |directory, name| Ok(self.pool.lookup(directory, name)?.0))
+    fn find(&self, path: &TreePath) -> Result<(Node, Kind), Errno> {
+        let top = (self.top, Kind::Directory);
+        path.names().try_fold(top, |(directory, _), name| self.pool.lookup(directory, name))
     }
 
     /// Runs `create`; if the name is taken, frees it and runs `create` again.
@@ -60,7 +65,14 @@ impl PoolSink {
         create: impl Fn() -> Result<T, Errno>,
     ) -> Result<T, Errno> {
         match create() {
-            Err(Errno(libc::EEXIST)) => self.pool.unlink(parent, name).and_then(|()| create()),
+            Err(Errno(libc::EEXIST)) => self.remove(parent, name).and_then(|()| create()),
+            other => other,
+        }
+    }
+
+    fn remove(&self, parent: Node, name: &[u8]) -> Result<(), Errno> {
+        match self.pool.unlink(parent, name) {
+            Err(Errno(libc::EISDIR)) => self.pool.remove_dir(parent, name),
             other => other,
         }
     }
@@ -93,9 +105,11 @@ impl PoolSink {
     }
 
     fn add_link(&self, (parent, name): (Node, &[u8]), first_name: &TreePath) -> io::Result<()> {
-        let node = self
-            .find(first_name)
-            .map_err(|error| io::Error::other(format!("cannot link to {first_name}: {error}")))?;
+        let refusal = |error| io::Error::other(format!("cannot link to {first_name}: {error}"));
+        let (node, kind) = self.find(first_name).map_err(refusal)?;
+        if kind == Kind::Directory {
+            return Err(refusal(Errno(libc::EISDIR)));
+        }
         // An archive that lists a file twice links it to itself.
         if !self.pool.lookup(parent, name).is_ok_and(|(present, _)| present == node) {
             self.claim(parent, name, || self.pool.link(node, parent, name))?;
@@ -109,24 +123,32 @@ impl PoolSink {
                 self.pool.remove_xattr(node, &name)?; // inherited, not the entry's own
             }
         }
+        let Ownership { uid, gid, permissions } = self.importer.ownership(attributes);
         let changes = SetAttributes {
-            permissions: (kind != Kind::Symlink).then_some(attributes.permissions),
-            uid: Some(attributes.uid),
-            gid: Some(attributes.gid),
+            permissions: (kind != Kind::Symlink).then_some(permissions),
+            uid: Some(uid),
+            gid: Some(gid),
             accessed: Some(SetTime::To(attributes.accessed)),
             modified: Some(SetTime::To(attributes.modified)),
             ..SetAttributes::default()
         };
         self.pool.set_attributes(node, &changes)?;
+        // One that fails must not cost the others: an ACL may be among them.
+        let mut outcome = Ok(());
         for xattr in &attributes.xattrs {
             let set = self.pool.set_xattr(node, &xattr.name, &xattr.value, SetXattr::Any, false);
-            set.map_err(|error| xattr.explain(error))?;
+            outcome = outcome.and(set.map_err(|error| xattr.explain(error)));
         }
-        Ok(())
+        outcome
     }
 }
 
 impl Sink for PoolSink {
+    fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str> {
+        let is_forbidden = xattr.needs_root() && !self.importer.is_root();
+        xattr.linux_objection(body).or(is_forbidden.then_some("only root may set it"))
+    }
+
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
         if matches!(entry.body, Body::Directory) && entry.path == TreePath::default() {
             return Ok(());
@@ -136,7 +158,7 @@ impl Sink for PoolSink {
         if parent.ino == Node::ROOT.ino && name == SNAPSHOTS_DIR {
             return Err(io::Error::other("the root reserves this name; import with --into"));
         }
-        let Attributes { permissions, uid, gid, .. } = entry.attributes;
+        let Ownership { uid, gid, permissions } = self.importer.ownership(&entry.attributes);
         let new = |kind| NewInode { uid, gid, ..NewInode::new(kind, permissions) };
         let create = |new| self.claim(parent, name, || self.pool.create(parent, name, &new));
 
@@ -152,6 +174,10 @@ impl Sink for PoolSink {
                 (self.add_file((parent, name), &new(Kind::File), layout, data)?, Kind::File)
             }
             Body::Symlink(ref target) => {
+                // Found out later, this would cost the file that has the name now.
+                if !(1..=MAX_SYMLINK).contains(&target.len()) || target.contains(&0) {
+                    return Err(io::Error::other("its target is empty, too long or holds a NUL"));
+                }
                 let link = NewInode { target, permissions: 0o777, ..new(Kind::Symlink) };
                 (create(link)?.node, Kind::Symlink)
             }
@@ -161,7 +187,11 @@ impl Sink for PoolSink {
     }
 
     fn seal(&mut self, directory: &TreePath, attributes: &Attributes) -> io::Result<()> {
-        self.set_attributes(self.find(directory)?, Kind::Directory, attributes)
+        match self.find(directory)? {
+            (node, Kind::Directory) => self.set_attributes(node, Kind::Directory, attributes),
+            // A later entry has replaced it.
+            _ => Ok(()),
+        }
     }
 
     fn finish(self) -> io::Result<()> {

@@ -6,8 +6,9 @@ use std::io::{self, BufReader, Read};
 use pmfs_core::{Errno, Files, Kind, Node, Pool};
 
 use crate::copy::BUFFER_SIZE;
-use crate::copy::entry::{Attributes, Body, Layout, Xattr};
+use crate::copy::entry::{Attributes, Body, Layout};
 use crate::copy::walk::{Member, Tree};
+use crate::copy::xattr::Xattr;
 
 pub struct PoolTree {
     pool: Pool,

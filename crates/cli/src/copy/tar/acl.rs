@@ -33,12 +33,16 @@ pub fn to_text(acl: &[u8]) -> Option<String> {
     entries.iter().map(line).collect()
 }
 
-pub fn from_text(text: &[u8]) -> io::Result<Vec<u8>> {
-    let text = str::from_utf8(text).map_err(|_| malformed("ACL"))?;
+/// An entry for somebody who is unknown here is left out and noted in `flaws`. The rest stay,
+/// for without them the mask, which the mode shows, would become the rights of the file's group.
+pub fn from_text(text: &[u8], flaws: &mut Vec<String>) -> io::Result<Vec<u8>> {
+    let text = String::from_utf8_lossy(text);
     let uncommented = text.lines().filter_map(|line| line.split('#').next());
-    let entries = uncommented.flat_map(|line| line.split(',')).map(str::trim);
-    let mut entries: Vec<_> =
-        entries.filter(|entry| !entry.is_empty()).map(parse_entry).collect::<Result<_, _>>()?;
+    let texts = uncommented.flat_map(|line| line.split(',')).map(str::trim);
+    let mut entries = Vec::new();
+    for entry in texts.filter(|entry| !entry.is_empty()) {
+        entries.extend(parse_entry(entry, flaws)?);
+    }
     entries.sort_unstable();
 
     let mut acl = VERSION.to_vec();
@@ -49,27 +53,34 @@ pub fn from_text(text: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Reads `user:NAME:rwx`, to which star and bsdtar add the number that NAME had.
-fn parse_entry(entry: &str) -> io::Result<(u16, u32, u16)> {
+fn parse_entry(entry: &str, flaws: &mut Vec<String>) -> io::Result<Option<(u16, u32, u16)>> {
     let (word, name, letters, number) = match entry.split(':').collect::<Vec<_>>()[..] {
+        [word @ ("mask" | "m" | "other" | "o"), letters] => (word, "", letters, ""),
         [word, name, letters] => (word, name, letters, name),
         [word, name, letters, number] => (word, name, letters, number),
         _ => return Err(malformed("ACL")),
     };
-    let named = !name.is_empty();
-    let (tag, ..) =
-        TAGS.iter().find(|tag| (tag.1, tag.2) == (word, named)).ok_or_else(|| malformed("ACL"))?;
-    let id = if named { number.parse().or_else(|_| look_up(word, name))? } else { NO_ID };
+    let is_named = !name.is_empty();
+    let known = TAGS.iter().find(|&&(_, full_word, names_somebody)| {
+        names_somebody == is_named && [full_word, &full_word[..1]].contains(&word)
+    });
+    let &(tag, word, _) = known.ok_or_else(|| malformed("ACL"))?;
+
+    let id =
+        if is_named { number.parse().ok().or_else(|| look_up(word, name)) } else { Some(NO_ID) };
+    if id.is_none() {
+        let name = Escaped(name.as_bytes());
+        flaws.push(format!("its ACL names the {word} {name}, who is unknown here and left out"));
+    }
     let granted = RIGHTS.iter().filter(|(letter, _)| letters.contains(*letter));
-    Ok((*tag, id, granted.map(|(_, bit)| bit).sum()))
+    Ok(id.map(|id| (tag, id, granted.map(|(_, bit)| bit).sum())))
 }
 
-fn look_up(word: &str, name: &str) -> io::Result<u32> {
-    let id = match word {
-        "user" => User::from_name(name)?.map(|user| user.uid.as_raw()),
-        _ => Group::from_name(name)?.map(|group| group.gid.as_raw()),
-    };
-    let name = Escaped(name.as_bytes());
-    id.ok_or_else(|| io::Error::other(format!("its ACL names the {word} {name}, unknown here")))
+fn look_up(word: &str, name: &str) -> Option<u32> {
+    match word {
+        "user" => Some(User::from_name(name).ok()??.uid.as_raw()),
+        _ => Some(Group::from_name(name).ok()??.gid.as_raw()),
+    }
 }
 
 #[cfg(test)]
@@ -83,8 +94,10 @@ mod tests {
             canonical,
             "user::rw-\nuser:root:r-x\t#effective:r--\ngroup::r--\nmask::r--\nother::---\n",
             "user::rw-,group::r--,other::---,user:elsewhere:r-x:0,mask::r--",
+            "u::rw,u:0:rx,g::r,m:r,o:-",
         ] {
-            assert_eq!(to_text(&from_text(text.as_bytes()).unwrap()).unwrap(), canonical);
+            let acl = from_text(text.as_bytes(), &mut Vec::new()).unwrap();
+            assert_eq!(to_text(&acl).unwrap(), canonical);
         }
     }
 }

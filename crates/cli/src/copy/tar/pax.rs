@@ -1,11 +1,12 @@
-//! Extended headers: records of the form `LENGTH KEY=VALUE\n`, which override the next header.
+//! Extended headers: records of the form `LENGTH KEY=VALUE\n`, which override later headers.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use pmfs_core::Time;
 
 use super::{acl, malformed, number};
-use crate::copy::entry::{ACCESS_ACL, DEFAULT_ACL, Xattr};
+use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Xattr};
 
 const XATTR_PREFIX: &[u8] = b"SCHILY.xattr.";
 const ACL_KEYS: [(&str, &[u8]); 2] =
@@ -26,12 +27,28 @@ impl Records {
         self.push(key, value);
     }
 
+    pub fn extend(&mut self, later: &Self) {
+        self.0.extend_from_slice(&later.0);
+    }
+
+    /// Takes in a global header. Each value holds until a later one has the same key.
+    pub fn update(&mut self, later: Self) {
+        let latest: BTreeMap<_, _> = self.0.drain(..).chain(later.0).collect();
+        self.0.extend(latest);
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
         self.0.iter().map(|(key, value)| (&key[..], &value[..]))
     }
 
+    /// An empty value takes back the earlier ones.
     pub fn get(&self, key: &str) -> Option<&[u8]> {
-        self.iter().rfind(|(candidate, _)| *candidate == key.as_bytes()).map(|(_, value)| value)
+        let (_, value) = self.iter().rfind(|(candidate, _)| *candidate == key.as_bytes())?;
+        (!value.is_empty()).then_some(value)
     }
 
     pub fn number(&self, key: &str) -> io::Result<Option<u64>> {
@@ -50,14 +67,16 @@ impl Records {
         bytes
     }
 
-    pub fn decode(mut bytes: &[u8]) -> io::Result<Self> {
+    /// The records up to the first that is malformed, and whether that is all of them.
+    pub fn decode(mut bytes: &[u8]) -> (Self, bool) {
         let mut records = Self::default();
-        while !bytes.is_empty() {
-            let (key, value, rest) = first_record(bytes).ok_or_else(|| malformed("pax record"))?;
+        while let Some((key, value, rest)) = first_record(bytes) {
             records.push(key, value);
             bytes = rest;
         }
-        Ok(records)
+        // Some programs count NULs after the last record into the size.
+        let is_intact = matches!(bytes.trim_ascii_start(), [] | [0, ..]);
+        (records, is_intact)
     }
 
     pub fn push_time(&mut self, key: &str, time: Time) {
@@ -71,7 +90,12 @@ impl Records {
         let Some(text) = self.get(key) else { return Ok(None) };
         let (whole, fraction) = split_once(text, b'.').unwrap_or((text, b""));
         let nine_digits = fraction.iter().chain(&[b'0'; 9]).take(9);
-        let nanos: i128 = number(&whole.iter().chain(nine_digits).copied().collect::<Vec<_>>())?;
+        let digits: Vec<u8> = whole.iter().chain(nine_digits).copied().collect();
+        let mut nanos: i128 = number(&digits).map_err(|_| malformed("time"))?;
+        // A finer time is rounded down, which before 1970 is away from zero.
+        if whole.starts_with(b"-") && fraction.iter().skip(9).any(|&digit| digit != b'0') {
+            nanos = nanos.saturating_sub(1);
+        }
         let seconds =
             nanos.div_euclid(NANOS_PER_SECOND).try_into().map_err(|_| malformed("time"))?;
         Ok(Some(Time { seconds, nanos: nanos.rem_euclid(NANOS_PER_SECOND) as u32 }))
@@ -85,18 +109,23 @@ impl Records {
         }
     }
 
-    pub fn xattrs(&self) -> io::Result<Vec<Xattr>> {
-        let mut xattrs: Vec<Xattr> = self
-            .iter()
+    /// The attributes other than ACLs in text.
+    pub fn binary_xattrs(&self) -> Vec<Xattr> {
+        self.iter()
             .filter_map(|(key, value)| Some((key.strip_prefix(XATTR_PREFIX)?, value)))
             .map(|(name, value)| Xattr { name: unescape(name), value: value.to_vec() })
-            .collect();
+            .collect()
+    }
+
+    /// Fails if an ACL is malformed. The entries that one must do without are noted in `flaws`.
+    pub fn xattrs(&self, flaws: &mut Vec<String>) -> io::Result<Vec<Xattr>> {
+        let mut xattrs = self.binary_xattrs();
         // An ACL may be there twice. The binary form is better: its users are numbers.
         for (key, name) in ACL_KEYS {
-            if let Some(text) = self.get(key).filter(|text| !text.is_empty())
+            if let Some(text) = self.get(key)
                 && !xattrs.iter().any(|xattr| xattr.name == name)
             {
-                xattrs.push(Xattr { name: name.to_vec(), value: acl::from_text(text)? });
+                xattrs.push(Xattr { name: name.to_vec(), value: acl::from_text(text, flaws)? });
             }
         }
         Ok(xattrs)
@@ -105,9 +134,10 @@ impl Records {
 
 /// The key, the value, and what follows the record.
 fn first_record(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
-    let (digits, _) = split_once(bytes, b' ')?;
+    let (digits, after_digits) = split_once(bytes.trim_ascii_start(), b' ')?;
     let (record, rest) = bytes.split_at_checked(number(digits).ok()?)?;
-    let (key, value) = split_once(record.get(digits.len() + 1..)?.strip_suffix(b"\n")?, b'=')?;
+    let pair = record.get(bytes.len() - after_digits.len()..)?.strip_suffix(b"\n")?;
+    let (key, value) = split_once(pair.trim_ascii_start(), b'=')?;
     Some((key, value, rest))
 }
 
@@ -146,10 +176,11 @@ mod tests {
 
     #[test]
     fn a_record_of_any_length_counts_its_own_digits() {
-        for len in 0..1100 {
+        for len in 1..1100 {
             let mut records = Records::default();
             records.push("k", vec![b'\n'; len]);
-            let decoded = Records::decode(&records.encode()).unwrap();
+            let (decoded, is_intact) = Records::decode(&records.encode());
+            assert!(is_intact);
             assert_eq!(decoded.get("k").unwrap(), vec![b'\n'; len]);
         }
     }
@@ -167,7 +198,8 @@ mod tests {
     #[test]
     fn a_record_with_a_wrong_length_is_refused() {
         for bytes in ["0 a=b\n", "1 a=b\n", "5 a=b\n", "99 a=b\n", "6 abc\n", "a=b\n"] {
-            assert!(Records::decode(bytes.as_bytes()).is_err(), "{bytes:?}");
+            let (_, is_intact) = Records::decode(bytes.as_bytes());
+            assert!(!is_intact, "{bytes:?}");
         }
     }
 }

@@ -6,9 +6,11 @@ use std::io::{self, BufWriter, Read, Write};
 use pmfs_core::Kind;
 use tar::{EntryType, Header};
 
+use super::compression::{Codec, Encoder};
 use super::pax::Records;
 use super::{BLOCK, padding, sparse};
 use crate::copy::entry::{Attributes, Body, Entry, TreePath};
+use crate::copy::xattr::Xattr;
 use crate::copy::{BUFFER_SIZE, Sink};
 
 /// The largest numbers that a header's octal fields hold.
@@ -16,11 +18,11 @@ const MAX_ID: u64 = 0o7777777;
 const MAX_SIZE: u64 = 0o77777777777;
 const MAX_TIME: i64 = 0o77777777777;
 
-pub struct TarSink(BufWriter<File>);
+pub struct TarSink(BufWriter<Encoder>);
 
 impl TarSink {
-    pub fn new(output: File) -> Self {
-        Self(BufWriter::with_capacity(BUFFER_SIZE, output))
+    pub fn new(output: File, codec: Option<Codec>) -> io::Result<Self> {
+        Ok(Self(BufWriter::with_capacity(BUFFER_SIZE, Encoder::new(codec, output)?)))
     }
 
     fn write_member(
@@ -44,6 +46,11 @@ impl TarSink {
 impl Sink for TarSink {
     const SURVIVES_FAILURE: bool = false;
     const HOLDS_SOCKETS: bool = false;
+
+    /// An archive can hold any attribute, and may be unpacked on a system that knows it.
+    fn objection(&self, _: &Xattr, _: &Body) -> Option<&'static str> {
+        None
+    }
 
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
         let (mut header, mut records) = describe(&entry.attributes);
@@ -102,7 +109,7 @@ impl Sink for TarSink {
 
     fn finish(mut self) -> io::Result<()> {
         self.write_zeros(2 * BLOCK)?;
-        let output = self.0.into_inner()?;
+        let output = self.0.into_inner()?.finish()?;
         if output.metadata()?.is_file() { output.sync_all() } else { Ok(()) }
     }
 }

@@ -1,15 +1,22 @@
 //! The maps of sparse files: GNU tar's four encodings are read, and the newest (1.0) is written.
 
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 
-use tar::{GnuExtSparseHeader, GnuHeader, GnuSparseHeader};
-
+use super::header::{Header, numeric};
 use super::pax::Records;
-use super::{malformed, number, padding};
+use super::{BLOCK, malformed, number, padding};
 use crate::copy::entry::Layout;
 
 /// The digits of a `u64` and a newline.
 const LONGEST_LINE: u64 = 21;
+
+/// Where the old map lies in a header and in each further block. The byte after it tells whether
+/// another block follows.
+const OLD_MAP_IN_HEADER: Range<usize> = 386..482;
+const OLD_MAP_IN_BLOCK: Range<usize> = 0..504;
+const OLD_REAL_SIZE: Range<usize> = 483..495;
+const OLD_FIELD_LEN: usize = 12;
 
 /// Marks a member as sparse, and returns the map that must precede its data.
 pub fn encode(name: &[u8], layout: &Layout, records: &mut Records) -> Vec<u8> {
@@ -44,24 +51,35 @@ pub fn decode(records: &Records, data: &mut io::Take<impl BufRead>) -> io::Resul
     checked_layout(size, &numbers, data.limit())
 }
 
-/// The layout of a member of type `S`, whose map goes on in blocks after the header.
-pub fn decode_old(header: &GnuHeader, stream: &mut impl Read, stored: u64) -> io::Result<Layout> {
-    let mut numbers = Vec::new();
-    let mut note = |runs: &[GnuSparseHeader]| -> io::Result<()> {
-        for run in runs.iter().filter(|run| !run.is_empty()) {
-            numbers.extend([run.offset()?, run.length()?]);
-        }
-        Ok(())
-    };
-    note(&header.sparse)?;
-    let mut extended = header.is_extended();
-    while extended {
-        let mut block = GnuExtSparseHeader::new();
-        stream.read_exact(block.as_mut_bytes())?;
-        note(block.sparse())?;
-        extended = block.is_extended();
+/// The map of a member of type `S`. `None` stands for a field that is no number.
+pub struct OldMap {
+    size: Option<u64>,
+    numbers: Vec<Option<u64>>,
+}
+
+impl OldMap {
+    pub fn layout(self, stored: u64) -> io::Result<Layout> {
+        let numbers: Option<Vec<_>> = self.numbers.into_iter().collect();
+        let (size, numbers) = self.size.zip(numbers).ok_or_else(|| malformed("sparse map"))?;
+        checked_layout(size, &numbers, stored)
     }
-    checked_layout(header.real_size()?, &numbers, stored)
+}
+
+/// The old map begins in the header and goes on in blocks after it.
+pub fn read_old(header: &Header, stream: &mut impl Read) -> io::Result<OldMap> {
+    let mut map = OldMap { size: numeric(&header.0[OLD_REAL_SIZE]), numbers: Vec::new() };
+    let mut block: [u8; BLOCK as usize] = header.0;
+    let mut place = OLD_MAP_IN_HEADER;
+    loop {
+        let runs = block[place.clone()].chunks(2 * OLD_FIELD_LEN);
+        let used = runs.take_while(|run| run[OLD_FIELD_LEN] != 0);
+        map.numbers.extend(used.flat_map(|run| run.chunks(OLD_FIELD_LEN)).map(numeric));
+        if block[place.end] == 0 {
+            return Ok(map);
+        }
+        stream.read_exact(&mut block)?;
+        place = OLD_MAP_IN_BLOCK;
+    }
 }
 
 fn read_map(data: &mut impl BufRead) -> io::Result<Vec<u64>> {
