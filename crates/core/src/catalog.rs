@@ -8,7 +8,6 @@ use crate::format::*;
 use crate::index::Inode;
 use crate::log::Entry;
 use crate::space::{Claim, SlotSet};
-use std::sync::atomic::Ordering::Relaxed;
 
 pub const CATALOG: Node = Node::any(CATALOG_INO);
 
@@ -68,44 +67,6 @@ impl Engine {
             self.space.release(
                 groups.iter().flat_map(|&group| self.space.metadata_pages(group, GROUP_PAGES)),
             );
-        }
-    }
-
-    /// Retires the pages that depend on memory which has turned out to be bad.
-    pub fn absorb_losses(&self) {
-        let losses = self.volume.media.losses();
-        if losses == self.losses_absorbed.load(Relaxed) || !self.may_write() {
-            return;
-        }
-        let mut runs: Vec<Run> = Vec::new();
-        {
-            let mut lanes: Vec<_> = self.lanes.each().collect();
-            lanes.iter_mut().for_each(|lane| lane.batch.drain(&self.space));
-            let mut retired = self.retired.lock();
-            let dependents =
-                self.volume.media.lost().flat_map(|lost| self.volume.layout.dependents(lost));
-            for page in dependents.flat_map(Run::pages).filter(|&page| retired.insert(page)) {
-                self.space.retire(page);
-                match runs.last_mut() {
-                    Some(run) if run.first + run.count == page => run.count += 1,
-                    _ => runs.push(Run::single(page)),
-                }
-            }
-            self.losses_absorbed.store(losses, Relaxed);
-        }
-        for Run { first, count } in &runs {
-            let (name, address) = (self.volume.name(), first.address().0);
-            ::log::warn!(
-                "{name}: retired {count} bad pages at address {address:#x}; \"pmfs scrub\" moves what they hold"
-            );
-        }
-        if self
-            .amend_catalog(|op, catalog| {
-                runs.iter().for_each(|&run| op.record(catalog, &Fact::Retired(run)))
-            })
-            .is_err()
-        {
-            self.needs_recovery.store(true, Relaxed);
         }
     }
 }

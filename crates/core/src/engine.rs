@@ -5,8 +5,10 @@ use crate::buffer::Buffer;
 use crate::clean::Chores;
 use crate::commit::Lanes;
 use crate::error::{Errno, Result};
-use crate::format::{Page, Superblock};
+use crate::faults::Retired;
+use crate::format::{Faults, Superblock};
 use crate::log::Verdict;
+use crate::map::{Lease, Loans};
 use crate::os::Process;
 use crate::snapshot::Snapshots;
 use crate::space::{Allocator, Slots, Throttle};
@@ -15,7 +17,6 @@ use crate::time::Clock;
 use crate::volume::Volume;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
 
 /// Locks are taken in this order: the transaction's turn, snapshot administration, views, inodes
@@ -46,11 +47,13 @@ pub struct Engine {
     pub transaction_turn: CachePadded<BiasedLock<()>>,
     /// As last written.
     pub superblock: Mutex<Superblock>,
-    pub retired: Mutex<BTreeSet<Page>>,
+    pub retired: Mutex<Retired>,
+    pub faults: Mutex<Faults>,
     /// How many of the medium's losses have had their pages retired.
     pub losses_absorbed: AtomicUsize,
     /// Borrows and maps that are alive.
-    pub loans: CachePadded<AtomicUsize>,
+    pub loans: CachePadded<Loans>,
+    pub dropped_leases: Mutex<Vec<Lease>>,
     /// DRAM no longer adds up to what the logs say, so the next open must read them.
     pub needs_recovery: AtomicBool,
     pub events: CachePadded<Events>,
@@ -99,16 +102,5 @@ impl Engine {
     #[inline]
     pub fn may_write(&self) -> bool {
         self.writable && self.require_open().is_ok() && !self.volume.media.has_failed()
-    }
-
-    /// Logs damage that cannot be repaired.
-    #[cold]
-    pub fn unrepairable(&self, ino: u64, what: impl std::fmt::Display) -> Errno {
-        self.events.unrepairable.fetch_add(1, Relaxed);
-        ::log::error!(
-            "{}: inode {ino} is damaged: {what}; \"pmfs scrub\" gives its path",
-            self.volume.name()
-        );
-        Errno::EIO
     }
 }

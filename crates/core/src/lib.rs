@@ -19,6 +19,7 @@ mod clean;
 mod commit;
 mod engine;
 mod error;
+mod faults;
 mod files;
 pub mod format;
 mod index;

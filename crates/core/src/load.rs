@@ -110,10 +110,9 @@ impl Engine {
             mendable.iter().for_each(|repair| self.volume.write(repair.address, &repair.lines));
             if self.volume.fence(Barrier::Repair).is_ok() {
                 self.events.metadata_repairs.fetch_add(mendable.len() as u64, Relaxed);
-                ::log::warn!(
-                    "{}: repaired the log of inode {ino} from its mirror",
-                    self.volume.name()
-                );
+                for repair in mendable {
+                    self.note_repair(repair.address, format_args!("the log of inode {ino}"));
+                }
             }
         }
     }

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -86,9 +87,16 @@ impl Process {
     }
 }
 
+#[derive(PartialEq, Eq)]
+pub enum HostKind {
+    Memory,
+    Overlay,
+    Other,
+}
+
 /// What matters about the file system under a file.
 pub struct HostFileSystem {
-    pub in_memory: bool,
+    pub kind: HostKind,
     /// `None` where it sets no limit.
     pub available: Option<u64>,
 }
@@ -105,7 +113,11 @@ pub fn host_file_system(file: &File) -> io::Result<HostFileSystem> {
         facts.assume_init()
     };
     Ok(HostFileSystem {
-        in_memory: MEMORY_MAGICS.contains(&(facts.f_type as u32)),
+        kind: match facts.f_type as u32 {
+            magic if MEMORY_MAGICS.contains(&magic) => HostKind::Memory,
+            magic if magic == libc::OVERLAYFS_SUPER_MAGIC as u32 => HostKind::Overlay,
+            _ => HostKind::Other,
+        },
         available: (facts.f_blocks != 0).then(|| facts.f_bavail as u64 * facts.f_bsize as u64),
     })
 }
@@ -121,4 +133,83 @@ pub fn allocate(file: &File, len: u64) -> io::Result<()> {
             errno => return Err(io::Error::from_raw_os_error(errno)),
         }
     }
+}
+
+/// Gives a file blocks of its own for those that it shares with a copy, where its file system can.
+pub fn unshare(file: &File, len: u64) -> io::Result<()> {
+    let mode = libc::FALLOC_FL_UNSHARE_RANGE;
+    // SAFETY: the call takes no pointers.
+    if len == 0 || unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, len as _) } == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    if error.kind() == io::ErrorKind::Unsupported { Ok(()) } else { Err(error) }
+}
+
+/// Bytes of a file that are consecutive on its disk.
+pub struct Extent {
+    pub logical: u64,
+    pub physical: u64,
+    pub len: u64,
+}
+
+/// Where some bytes of a file lie on its disk.
+pub fn extents(file: &File, mut bytes: Range<u64>) -> io::Result<Vec<Extent>> {
+    const FS_IOC_FIEMAP: u32 = 0xc020_660b;
+    const ROOM: usize = 128;
+    #[repr(C)]
+    struct Request {
+        start: u64,
+        len: u64,
+        flags: u32,
+        found: u32,
+        room: u32,
+        reserved: u32,
+        extents: [[u64; 7]; ROOM],
+    }
+
+    let mut extents = Vec::new();
+    while !bytes.is_empty() {
+        let mut request = Request {
+            start: bytes.start,
+            len: bytes.end - bytes.start,
+            flags: 0,
+            found: 0,
+            room: ROOM as u32,
+            reserved: 0,
+            extents: [[0; 7]; ROOM],
+        };
+        // SAFETY: this is a `struct fiemap`, with room for as many extents as it says.
+        if unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP as _, &raw mut request) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let found = &request.extents[..request.found as usize];
+        extents.extend(found.iter().map(|&[logical, physical, len, ..]| Extent {
+            logical,
+            physical,
+            len,
+        }));
+        bytes.start = found.last().map_or(bytes.end, |[logical, _, len, ..]| logical + len);
+    }
+    Ok(extents)
+}
+
+/// Whether the file system under a file was mounted with one of these options.
+pub fn has_mount_option(file: &File, wanted: &[&str]) -> bool {
+    let read =
+        |path: &str| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+    let about = read(&format!("/proc/self/fdinfo/{}", file.as_raw_fd()));
+    let mount = about.lines().find_map(|line| line.strip_prefix("mnt_id:")).map(str::trim);
+    let mounts = read("/proc/self/mountinfo");
+    let line = mounts.lines().find(|line| line.split(' ').next() == mount);
+    let options = line.and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+    options.split(',').any(|option| wanted.contains(&option))
+}
+
+/// When the machine started, in nanoseconds since 1970.
+pub fn boot_time() -> i64 {
+    let mut up = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in `up`.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut up) };
+    coarse_time() - Duration::new(up.tv_sec as u64, up.tv_nsec as u32).as_nanos() as i64
 }

@@ -18,6 +18,7 @@ type Cells = SmallVec<[*const table::Cell; 16]>;
 
 thread_local! {
     static RUNNING: Cell<bool> = const { Cell::new(false) };
+pub static HAS_DROPPED_A_MAP: Cell<bool> = const { Cell::new(false) };
     /// What this thread's transaction has locked. Having no destructor, it outlives all others.
     static HELD: RefCell<ManuallyDrop<Cells>> =
         const { RefCell::new(ManuallyDrop::new(Cells::new_const())) };
@@ -98,8 +99,12 @@ impl Transaction<'_> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.op.get_mut().finish();
+        let op = self.op.get_mut();
+        op.finish();
         RUNNING.set(false);
+        if HAS_DROPPED_A_MAP.take() {
+            op.engine.end_dropped_leases();
+        }
     }
 }
 

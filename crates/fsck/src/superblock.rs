@@ -23,7 +23,8 @@ pub fn check(volume: &Volume, findings: &mut Findings) -> bool {
             let unwritten = copy == 1 && other.version == 1;
             let expected = Superblock { own_offset: offset.into(), ..other };
             if !unwritten && !is_same_pool(found, expected) {
-                let what = format!("the superblock at byte {offset} of member {member} is damaged");
+                let device = volume.device_name(member);
+                let what = format!("the superblock at byte {offset} of {device} is damaged");
                 findings.add(ProblemKind::Superblock, None, what, Remedy::Copy);
                 damaged = true;
             }

@@ -57,8 +57,8 @@ impl Pmfs {
     /// Copies a file's contents and permissions, and returns its length.
     ///
     /// The copy shares the original's pages and keeps its holes, so it takes almost no time or
-    /// space. `to` is emptied in one operation and filled in another. Copying a file onto itself
-    /// gives EINVAL.
+    /// space. If `to` exists, it is replaced in one operation, or not at all. Copying a file onto
+    /// itself gives EINVAL.
     pub fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<u64> {
         let from = self.open_file(from)?;
         let original = from.metadata()?;
@@ -67,12 +67,9 @@ impl Pmfs {
         }
         let to =
             OpenOptions::new().write(true).create(true).mode(original.mode()).open(self, to)?;
-        if to.node() == from.node() {
-            return Err(Errno(libc::EINVAL).into());
-        }
-        to.set_len(0)?;
-        to.set_permissions(original.permissions())?;
-        from.copy_range(0, &to, 0, original.len())
+        let drops_set_id = self.context().user.drops_set_id();
+        let permissions = original.mode() & if drops_set_id { 0o1777 } else { 0o7777 };
+        Ok(self.core().copy_file(from.node(), to.node(), permissions)?)
     }
 }
 

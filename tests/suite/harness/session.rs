@@ -107,7 +107,9 @@ impl<'a> Session<'a> {
         self.opens += 1;
         let options = OpenOptions { buffer: self.rig.buffer, ..open_options(self.run, self.opens) };
         let (members, spares) = self.run.devices().split_at(self.rig.members);
-        let grow = |size, add| Pool::grow(members, &Growth { size, add, force: true }, &options);
+        let grow = |size, add| {
+            Pool::grow(members, &Growth { is_relative: false, size, add, force: true }, &options)
+        };
         let mut outcome = Ok(Answer::Done);
         match op {
             Op::Rollback(name) if Pool::rollback(members, name.as_bytes(), &options).is_err() => {

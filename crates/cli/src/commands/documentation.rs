@@ -42,7 +42,7 @@ pub struct Manual {
 
 impl Manual {
     pub fn run(self) -> Result<()> {
-        let mut pmfs = Pmfs::command();
+        let mut pmfs = Pmfs::command().disable_help_subcommand(true);
         pmfs.build();
         write_pages(&self.directory, "1", &pmfs)?;
         write_pages(&self.directory, "1", &pmfs_fuse::command())?;

@@ -16,9 +16,10 @@ use crate::target::{Unmounted, new_members};
 pub struct Grow {
     #[command(flatten)]
     pool: Unmounted,
-    /// The new size of the pool's last file; with --add, the size of each file to create
-    #[arg(short, long, value_parser = parse_size)]
-    size: Option<u64>,
+    /// The new size of the pool's last file, or of every smaller file of a mirror; +SIZE adds to
+    /// theirs. With --add, the size of each file to create
+    #[arg(short, long, value_parser = parse_new_size)]
+    size: Option<NewSize>,
     /// A dax device or file to add; may be repeated
     #[arg(short, long, value_name = "DEVICE", value_hint = ValueHint::FilePath)]
     add: Vec<PathBuf>,
@@ -29,10 +30,26 @@ pub struct Grow {
     format: Format,
 }
 
+#[derive(Clone, Copy)]
+struct NewSize {
+    bytes: u64,
+    is_relative: bool,
+}
+
+fn parse_new_size(text: &str) -> Result<NewSize, String> {
+    let gain = text.trim_start().strip_prefix('+');
+    Ok(NewSize { bytes: parse_size(gain.unwrap_or(text))?, is_relative: gain.is_some() })
+}
+
 impl Grow {
     pub fn run(self) -> Result<()> {
         let mut devices = self.pool.devices()?;
-        let growth = Growth { size: self.size, add: new_members(&self.add), force: self.force };
+        let growth = Growth {
+            size: self.size.map(|size| size.bytes),
+            is_relative: self.size.is_some_and(|size| size.is_relative),
+            add: new_members(&self.add),
+            force: self.force,
+        };
         self.pool.patience.retry(|| Pool::grow(&devices, &growth, &OpenOptions::default()))?;
 
         devices.extend(growth.add);

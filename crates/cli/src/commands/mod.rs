@@ -27,7 +27,7 @@ const UNHEALTHY: u8 = 3;
 /// The exit status is 0 for success, 1 for failure and 2 for a bad command line. "info --check"
 /// and "scrub" exit with 3 if the pool needs attention, and "fsck" follows fsck(8).
 #[derive(Parser)]
-#[command(name = "pmfs", version, propagate_version = true, disable_help_subcommand = true)]
+#[command(name = "pmfs", version, propagate_version = true)]
 pub enum Pmfs {
     Mkfs(mkfs::Mkfs),
     Info(info::Info),

@@ -13,8 +13,9 @@ use crate::target::{Access, Target};
 /// Verify everything in a pool, and repair it from mirrors and parity
 ///
 /// The pool may be in use. Files that cannot be repaired are listed, and the exit status is then 3:
-/// restore or delete them, and scrub again. A complete scrub also clears the alert that a dirty
-/// shutdown of the NVDIMMs raises in "pmfs info --check".
+/// restore or delete them, and scrub again. A complete scrub also clears the alerts of
+/// "pmfs info --check" for a dirty shutdown and for lost stores; one that finds nothing, that for
+/// repairs.
 #[derive(Args)]
 pub struct Scrub {
     #[command(flatten)]

@@ -61,6 +61,10 @@ pub struct Scratch {
     pub draft: Draft,
     /// References that were taken for the staged entries.
     pub taken: Vec<Run>,
+    /// Those of them that are to pages of other files, and so were not stored to.
+    shared: Vec<Page>,
+    /// Unwritten pages that were stored to where they are.
+    pub refilled: Vec<Run>,
     /// Reserved for the logs that the staged entries will spill from.
     pub segments: Vec<Segment>,
     /// References that a commit has ended, whose pages stay taken until it is durable.
@@ -72,6 +76,12 @@ impl Scratch {
     #[inline]
     fn is_empty(&self) -> bool {
         self.draft.entries.is_empty() && self.taken.is_empty() && self.segments.is_empty()
+    }
+
+    #[inline]
+    fn forget_stores(&mut self) {
+        self.shared.clear();
+        self.refilled.clear();
     }
 
     /// Roughly how much memory it keeps for reuse.
@@ -272,6 +282,7 @@ impl<'e> Op<'e> {
     /// One more reference to a page of a locked inode.
     pub fn share_page(&mut self, page: Page) {
         self.engine.space.shares.add(page, 1);
+        self.scratch.shared.push(page);
         self.scratch.taken.push(Run::single(page));
     }
 

@@ -21,6 +21,7 @@ use crate::format::*;
 use crate::index::Origin;
 use crate::log::{Heading, take_room};
 use crate::media::{Barrier, Media, SureFence};
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 const HOLDS_LANE: &str = "a commit holds its lane to the end";
@@ -100,9 +101,14 @@ impl Op<'_> {
     fn require_sound_pages(&self) -> Result<()> {
         let engine = self.engine;
         let is_news = engine.volume.media.losses() != engine.losses_absorbed.load(Relaxed);
-        let mut pages = self.scratch.taken.iter().flat_map(|run| run.pages());
-        let is_hit = self.stored && pages.any(|page| engine.volume.is_page_lost(page));
-        if is_news && (is_hit || self.transaction.is_none()) { Err(Errno::RETRY) } else { Ok(()) }
+        let shared: HashSet<Page> = self.scratch.shared.iter().copied().collect();
+        let runs = self.scratch.taken.iter().chain(&self.scratch.refilled);
+        let mut pages = runs.flat_map(|run| run.pages()).filter(|page| !shared.contains(page));
+        let created = self.locks.held().iter().filter(|(_, guard)| guard.created);
+        let mut slots = created.flat_map(|(ino, guard)| guard.inode().log.slot(*ino).addresses());
+        let is_hit = pages.any(|page| engine.volume.is_page_lost(page))
+            || slots.any(|copy| engine.volume.is_lost(copy, SLOT_SIZE));
+        if is_hit || is_news && self.transaction.is_none() { Err(Errno::RETRY) } else { Ok(()) }
     }
 
     pub fn reserve_segments(&mut self, count: usize) -> Result<()> {
@@ -204,6 +210,7 @@ impl Op<'_> {
         }
         scratch.draft.truncate(0);
         scratch.taken.clear();
+        scratch.forget_stores();
         self.stored = false;
     }
 }

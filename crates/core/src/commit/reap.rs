@@ -7,10 +7,12 @@
 use super::ending::Ending;
 use super::{Guard, Lane};
 use crate::engine::Engine;
+use crate::format::LINE_SIZE;
 use crate::log::{Log, Slot};
 use crate::media::Barrier;
 use crate::space::{SlotSet, group_of};
 use crate::table::Flag;
+use std::sync::atomic::Ordering::Relaxed;
 
 const BURIAL_BATCH: usize = 32;
 
@@ -44,6 +46,16 @@ impl Lane {
     pub fn bury(&mut self, engine: &Engine) {
         if self.dying.is_empty() || !engine.may_write() {
             return;
+        }
+        // A copy that is out of reach may come back with its head, which must still find its log.
+        let is_erasable = |slot: &Slot| {
+            let is_lost = |copy| engine.volume.is_out_of_reach(copy, LINE_SIZE);
+            !slot.addresses().into_iter().any(is_lost)
+        };
+        if engine.volume.media.losses() > 0 && !self.dying.iter().all(|(slot, _)| is_erasable(slot))
+        {
+            self.dying.retain(|(slot, _)| is_erasable(slot));
+            engine.needs_recovery.store(true, Relaxed);
         }
         self.dying.iter().for_each(|(slot, _)| slot.erase(&engine.volume));
         if engine.volume.fence(Barrier::Tombstone).is_err() {

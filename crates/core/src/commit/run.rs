@@ -138,6 +138,9 @@ impl<'e> Op<'e> {
             _ = engine.volume.fence(Barrier::Abort);
             self.stored = runs > 0;
         }
+        if entries == 0 {
+            scratch.forget_stores();
+        }
         scratch.draft.truncate(entries);
         scratch.deferred.truncate(entries);
         // Only a panic within a commit leaves any, and the next operation may be on another pool.

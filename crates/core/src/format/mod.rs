@@ -7,11 +7,14 @@ mod address;
 mod catalog;
 mod checkpoint;
 mod entry;
+mod faults;
 mod lane;
+mod opener;
 mod slot;
 mod superblock;
 
-pub use {address::*, catalog::*, checkpoint::*, entry::*, lane::*, slot::*, superblock::*};
+pub use {address::*, catalog::*, checkpoint::*, entry::*, faults::*};
+pub use {lane::*, opener::*, slot::*, superblock::*};
 
 pub const LINE_SIZE: usize = 64;
 /// The unit of allocation and of data checksums.

@@ -95,6 +95,8 @@ pub mod role {
     pub const ALLOCATABLE: u32 = 2;
     /// Twins or parity of allocatable zones.
     pub const REDUNDANCY: u32 = 3;
+    /// Nothing, until another member has room for its twins.
+    pub const UNPAIRED: u32 = 4;
 }
 
 impl Superblock {

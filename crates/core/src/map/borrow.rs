@@ -61,7 +61,9 @@ impl Borrowed {
         }
         let len = (range.end - range.start).min((PAGE_SIZE - start) as u64) as usize;
         let chunk_pages = self.loan.engine().volume.layout.chunk_pages;
-        match (self.loan.hold(contents, index), self.parts.last_mut()) {
+        let held = self.loan.hold(contents, index);
+        let held = held.filter(|&page| self.loan.engine().volume.media.can_lend(page));
+        match (held, self.parts.last_mut()) {
             (Some(page), Some(Part::Pool(address, joined)))
                 if *address + *joined == page.address() && page.0 % chunk_pages != 0 =>
             {

@@ -3,6 +3,8 @@
 
 use super::prepare::mapped_pages;
 use super::{Loan, bytes_of};
+use crate::commit::{Held, Op};
+use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::media::Window;
 use crate::space::Claim;
@@ -15,9 +17,15 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct MappingMut {
     window: Window,
     bytes: Range<usize>,
-    node: Node,
-    pages: Range<u64>,
+    lease: Lease,
     loan: Loan,
+}
+
+/// The pages of a file that a writable map has to itself. It keeps the file pinned.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub node: Node,
+    pub pages: Range<u64>,
 }
 
 impl Deref for MappingMut {
@@ -33,7 +41,8 @@ impl Deref for MappingMut {
 impl DerefMut for MappingMut {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above, and no other slice covers the pages: a read of the file only copies.
+        // SAFETY: as above, and no other slice covers the pages. Only a mount reads them, as
+        // another process would: through a mapping of its own, and with volatile loads.
         unsafe {
             slice::from_raw_parts_mut(self.window.base().add(self.bytes.start), self.bytes.len())
         }
@@ -61,65 +70,90 @@ impl MappingMut {
         require(range.start <= range.end && range.end <= self.bytes.len(), Errno::EINVAL)?;
         Ok(self.bytes.start + range.start..self.bytes.start + range.end)
     }
-
-    fn end_lease(&self) -> Result<()> {
-        let engine = self.loan.engine();
-        let persisted = self.persist(0..self.bytes.len());
-        let protected = persisted.and(engine.maintain(|op| {
-            let held = op.lock(self.node)?;
-            op.protect(held, self.pages.clone(), engine.clock.now())
-        }));
-        let cell = engine.cell(self.node.ino)?;
-        cell.require_not_ours()?;
-        if let Some(inode) = &mut *cell.inode.write() {
-            inode.extras_mut().leases.retain(|lease| *lease != self.pages);
-        }
-        engine
-            .snapshots
-            .leases
-            .lock()
-            .retain(|lease| *lease != (self.node.ino, self.pages.clone()));
-        protected
-    }
 }
 
 impl Drop for MappingMut {
     fn drop(&mut self) {
         let engine = self.loan.engine();
-        if engine.require_open().is_ok() {
-            if let Err(errno) = self.end_lease() {
-                ::log::warn!(
-                    "{}: inode {} stays unprotected until the next open: {errno}",
-                    engine.volume.name(),
-                    self.node.ino
-                );
-                engine.needs_recovery.store(true, Relaxed);
-            }
-            self.loan.pool.unpin(self.node, 1);
+        // A fence fails only for good, and then so does protecting the pages.
+        _ = self.persist(0..self.bytes.len());
+        if engine.require_open().is_err() {
+            return;
         }
+        match engine.cell(self.lease.node.ino).and_then(|cell| cell.require_not_ours()) {
+            Err(Errno::EDEADLK) => {
+                engine.dropped_leases.lock().push(self.lease.clone());
+                crate::transaction::HAS_DROPPED_A_MAP.set(true);
+            }
+            _ => engine.end_lease(&self.lease),
+        }
+    }
+}
+
+impl Engine {
+    /// Ends the leases whose maps were dropped while a transaction held their files.
+    pub fn end_dropped_leases(&self) {
+        let dropped = std::mem::take(&mut *self.dropped_leases.lock());
+        dropped.iter().for_each(|lease| self.end_lease(lease));
+    }
+
+    fn end_lease(&self, lease: &Lease) {
+        let protected = self.maintain(|op| {
+            let held = op.lock(lease.node)?;
+            op.protect(held, lease.pages.clone(), self.clock.now())
+        });
+        if let Err(errno) = protected {
+            let (name, ino) = (self.volume.name(), lease.node.ino);
+            ::log::warn!("{name}: inode {ino} stays unprotected until the next open: {errno}");
+            self.needs_recovery.store(true, Relaxed);
+        }
+        if let Some(cell) = self.table.get(lease.node.ino)
+            && let Some(inode) = &mut *cell.inode.write()
+        {
+            inode.extras_mut().leases.retain(|pages| *pages != lease.pages);
+        }
+        // Another map may have leased the same pages by now.
+        let mut leases = self.snapshots.leases.lock();
+        if let Some(position) = leases.iter().position(|other| other == lease) {
+            leases.swap_remove(position);
+        }
+        drop(leases);
+        self.unpin(lease.node, 1);
+    }
+}
+
+impl Op<'_> {
+    fn open_window(&mut self, held: Held, pages: Range<u64>) -> Result<Window> {
+        self.lay_out(held, pages.clone(), true)?;
+        let window = self.engine.volume.media.window(&self.unprotect(held, pages)?, true)?;
+        self.claim = Claim::Exchange;
+        self.commit().map(|()| window)
     }
 }
 
 impl Pool {
     /// Maps a range for writing. Until the map is dropped, its pages have no checksums, and
-    /// changing, sharing or borrowing them, or taking a snapshot, fails with `EBUSY`.
+    /// reading, changing, sharing or borrowing them, or taking a snapshot, fails with `EBUSY`.
     pub fn map_mut(&self, node: Node, offset: u64, len: u64) -> Result<MappingMut> {
         let (engine, loan) = (self.engine(), Loan::new(self)?);
-        let (window, node, pages) = engine.run(|op| {
+        let (window, lease) = engine.run(|op| {
             let held = op.lock(node)?;
             op.inode(held).regular_file()?;
             let pages = mapped_pages(offset, len, op.inode(held).size())?;
             op.inode(held).require_unleased(pages.clone())?;
             require(pages.end - pages.start <= engine.space.total, Errno::ENOSPC)?;
-            op.lay_out(held, pages.clone(), true)?;
-            let window = engine.volume.media.window(&op.unprotect(held, pages.clone())?, true)?;
-            op.claim = Claim::Exchange;
-            op.commit()?;
-            engine.snapshots.leases.lock().push((op.node(held).ino, pages.clone()));
-            op.guard(held).inode_mut().extras_mut().leases.push(pages.clone());
+            let holes = op.holes(held, pages.clone())?;
+            let window = op.open_window(held, pages.clone()).inspect_err(|_| {
+                // If even that fails, the file still reads the same.
+                _ = op.restore_holes(held, &holes);
+            })?;
+
+            let lease = Lease { node: op.node(held), pages: pages.clone() };
+            engine.snapshots.leases.lock().push(lease.clone());
+            op.guard(held).inode_mut().extras_mut().leases.push(pages);
             op.guard(held).cell.pin();
-            Ok((window, op.node(held), pages))
+            Ok((window, lease))
         })?;
-        Ok(MappingMut { window, bytes: bytes_of(offset, len), node, pages, loan })
+        Ok(MappingMut { window, bytes: bytes_of(offset, len), lease, loan })
     }
 }

@@ -12,7 +12,8 @@ use std::ops::Range;
 
 impl Op<'_> {
     /// Makes `pages` written, whole, and placed so that they can be mapped; if `exclusive`, also
-    /// seen by nothing else. Each chunk's worth that has to move does so in one operation.
+    /// seen by nothing else. Each chunk's worth that has to move does so in one operation. Unless
+    /// `exclusive`, it leaves alone what would then take more space: holes, and shared pages.
     pub(super) fn lay_out(&mut self, held: Held, pages: Range<u64>, exclusive: bool) -> Result<()> {
         let chunk = u64::from(self.engine.volume.layout.chunk_pages);
         let is_coarse = self.engine.volume.media.window_granule() != Some(PAGE_SIZE);
@@ -21,6 +22,14 @@ impl Op<'_> {
         }
         let mut start = pages.start;
         while start < pages.end {
+            if !exclusive {
+                let contents =
+                    self.engine.contents(self.node(held), self.inode(held), Kind::File)?;
+                let Some(data) = contents.next_data(start).filter(|&data| data < pages.end) else {
+                    break;
+                };
+                start = start.max(data / chunk * chunk);
+            }
             let end = pages.end.min((start / chunk + 1) * chunk);
             let shape = match is_coarse {
                 true => Shape::Aligned,
@@ -48,6 +57,16 @@ impl Op<'_> {
             engine.space.shares.references(page.page) == 1
                 && !timeline.sees(&(page.birth()..Inode::ALIVE))
         };
+        let is_its_own = |index: u64| {
+            contents
+                .file
+                .pages
+                .get(index)
+                .is_some_and(|page| !page.is_unwritten() && is_private(&page))
+        };
+        if !exclusive && !pages.clone().all(is_its_own) {
+            return Ok(());
+        }
         // An unwritten page is no one else's, and can be zeroed where it is.
         let usable = |index: u64| {
             let page = contents
@@ -89,7 +108,10 @@ impl Op<'_> {
         for (position, index) in pages.enumerate() {
             let page = match (&mut target, found.as_ref().map(|found| found[position])) {
                 (Some(run), _) => run.split_front(1).first,
-                (None, Some(old)) if old.state() == State::Unwritten => old.page,
+                (None, Some(old)) if old.state() == State::Unwritten => {
+                    writer.op.scratch.refilled.push(Run::single(old.page));
+                    old.page
+                }
                 (None, Some(_)) => continue,
                 (None, None) => writer.op.take_pages(1)?.first,
             };
@@ -99,6 +121,39 @@ impl Op<'_> {
                 .record(index, State::Written.record(page, engine.volume.write_page(page, &bytes)));
         }
         writer.finish();
+        self.commit()
+    }
+
+    /// The holes among `pages`. Fails if growth could not fill them.
+    pub(super) fn holes(&self, held: Held, pages: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let (file, mut holes) = (self.inode(held).file()?, Vec::<Range<u64>>::new());
+        let present = file.pages.range(pages.clone()).count() as u64;
+        let missing = pages.end - pages.start - present;
+        require(
+            missing == 0 || missing <= self.engine.space.free_and_available().0,
+            Errno::ENOSPC,
+        )?;
+        for index in
+            pages.filter(|&index| file.pages.get(index).is_none() && !file.is_patched(index))
+        {
+            match holes.last_mut() {
+                Some(last) if last.end == index => last.end += 1,
+                _ => holes.push(index..index + 1),
+            }
+        }
+        Ok(holes)
+    }
+
+    /// Makes holes again of what a map that then failed has filled with zeros.
+    pub(super) fn restore_holes(&mut self, held: Held, holes: &[Range<u64>]) -> Result<()> {
+        self.abandon_since(0, 0);
+        self.claim_relief()?;
+        let inode = self.inode(held);
+        let (size, file) = (inode.size(), inode.file()?);
+        let is_filled = |hole: &&Range<u64>| file.pages.range((*hole).clone()).next().is_some();
+        let filled: Vec<_> = holes.iter().filter(is_filled).cloned().collect();
+        let mut writer = Writer::new(self, held, SAME_TIME, 0);
+        filled.into_iter().for_each(|hole| writer.punch(hole, size));
         self.commit()
     }
 

@@ -1,10 +1,15 @@
 //! Opening, sizing and locking one device.
 
+use super::hardware::{self, Hardware};
+use super::mapping::{self, Placement};
 use super::sysfs::Dax;
-use super::{Backing, Durability, Memory, Region};
+use super::{Backing, Memory, Region};
 use crate::error::refuse;
+use crate::format::PAGE_SIZE;
+use crate::os::HostKind;
 use crate::{Escaped, PoolError, os};
 use std::fs::{self, File, TryLockError};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -64,10 +69,12 @@ impl Device {
         let cannot_open = |error| PoolError::io(format_args!("open {self}"), error);
         // Opening some devices has effects, so look first.
         let metadata = match fs::metadata(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => refuse!(
-                NotFound,
-                "{self} does not exist; check the name, or make a pool with \"pmfs mkfs --size SIZE {self}\""
-            ),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                refuse!(
+                    NotFound,
+                    "{self} does not exist; check the name, and the order of the arguments"
+                )
+            }
             found => found.map_err(cannot_open)?,
         };
         let dax =
@@ -81,39 +88,49 @@ impl Device {
         // A lock on a device node misses other nodes of the device; one in sysfs does not.
         let lock = dax.as_ref().and_then(|dax| File::open(dax.directory()).ok());
         let lock = lock.map_or_else(|| file.try_clone(), Ok).map_err(cannot_open)?;
-        self.lock(&lock, access)?;
+        let is_locked = self.lock(&lock, access)?;
 
-        let absolute = Device::Path(std::path::absolute(path).map_err(cannot_open)?);
-        let (backing, durability) = match &dax {
-            Some(dax) if super::cpu::CAN_FLUSH => (Backing::DevDax, dax.durability()),
-            Some(_) => (Backing::DevDax, Durability::Process),
-            None if os::host_file_system(&file).map_err(cannot_open)?.in_memory => {
-                (Backing::Tmpfs, Durability::Process)
-            }
-            None => (Backing::Disk, Durability::Msync),
+        let (backing, hardware) = match &dax {
+            Some(dax) => (Backing::DevDax, Hardware::of_dax(dax)),
+            None => (
+                backing_of(&file).map_err(cannot_open)?,
+                Hardware::of_file(&file).map_err(cannot_open)?,
+            ),
         };
-        let opened = Opened { file, lock, dax, writable };
-        Region::over_file(absolute, opened, backing, durability)
-            .map_err(|error| PoolError::io(format_args!("map {self}"), error))
+        let granule = dax.as_ref().map_or(PAGE_SIZE, |dax| dax.alignment() as usize);
+        let placement = Placement { writable, synchronous: backing == Backing::FsDax };
+        let opened = Arc::new(Opened { file, lock, dax, granule, placement });
+        let absolute = Device::Path(std::path::absolute(path).map_err(cannot_open)?);
+        let mut region = Region::new(absolute, backing, hardware);
+        region.map(&opened)?;
+        if is_locked {
+            Ok(region)
+        } else if opened.lock.try_lock_shared().is_ok() {
+            // Readers leave no record, so any that is there names a writer that has died.
+            refuse!(
+                Busy,
+                "{self} is in use by another process or handle, read-only; unmount or close it there first"
+            )
+        } else {
+            region.refuse_as_busy()
+        }
     }
 
-    fn lock(&self, file: &File, access: Access) -> Result<(), PoolError> {
+    /// Tells whether it got the lock in time.
+    fn lock(&self, file: &File, access: Access) -> Result<bool, PoolError> {
         let start = Instant::now();
         loop {
             let (attempt, patience) = match access {
-                Access::Peek => return Ok(()),
+                Access::Peek => return Ok(true),
                 Access::Read(patience) => (file.try_lock_shared(), patience),
                 Access::Write(patience) => (file.try_lock(), patience),
             };
             match attempt {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Ok(true),
                 Err(TryLockError::Error(error)) => {
                     return Err(PoolError::io(format_args!("lock {self}"), error));
                 }
-                Err(TryLockError::WouldBlock) if start.elapsed() >= patience => refuse!(
-                    Busy,
-                    "{self} is in use by another process or handle; unmount or close it there first"
-                ),
+                Err(TryLockError::WouldBlock) if start.elapsed() >= patience => return Ok(false),
                 Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
             }
         }
@@ -139,12 +156,24 @@ impl Device {
     }
 }
 
+fn backing_of(file: &File) -> std::io::Result<Backing> {
+    Ok(if os::host_file_system(file)?.kind == HostKind::Memory {
+        Backing::Tmpfs
+    } else if super::cpu::CAN_FLUSH && mapping::accepts_map_sync(file) {
+        Backing::FsDax
+    } else {
+        Backing::Disk
+    })
+}
+
 /// An open device or file.
 pub struct Opened {
     pub file: File,
     pub lock: File,
     pub dax: Option<Dax>,
-    pub writable: bool,
+    /// The least that can be mapped, and that a fault takes away.
+    pub granule: usize,
+    pub placement: Placement,
 }
 
 impl Opened {
@@ -155,13 +184,28 @@ impl Opened {
         }
     }
 
-    /// Makes a file at least `len` bytes long, with real blocks behind every one of them.
+    /// What the kernel lists now.
+    pub fn bad_blocks(&self) -> std::io::Result<Vec<Range<u64>>> {
+        match &self.dax {
+            Some(dax) => dax.bad_blocks(),
+            None if self.placement.synchronous => hardware::bad_blocks_in(&self.file),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Makes a file at least `len` bytes long, with a block of its own behind every one of them.
     pub fn reserve(&self, device: &Device, len: u64) -> Result<(), PoolError> {
         let cannot =
             |error| PoolError::io(format_args!("allocate {len} bytes for {device}"), error);
+        if self.dax.is_some() {
+            return Ok(());
+        }
         let before = self.file.metadata().map_err(cannot)?;
+        os::unshare(&self.file, before.len()).map_err(|error| {
+            PoolError::io(format_args!("give {device} blocks that no copy of it shares"), error)
+        })?;
         let needed = len.saturating_sub(before.blocks() * 512);
-        if self.dax.is_some() || needed == 0 && before.len() >= len {
+        if needed == 0 && before.len() >= len {
             return Ok(());
         }
         let available = os::host_file_system(&self.file).map_err(cannot)?.available;

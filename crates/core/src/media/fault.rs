@@ -1,61 +1,102 @@
 //! Surviving SIGBUS.
 //!
-//! When a pool's memory faults, the handler maps zeros over the faulty granule, notes the loss and
-//! lets the instruction run again. Checksums then fail, and the usual repair takes over. Any other
-//! SIGBUS goes to whoever handled it before.
+//! The handler lets the faulting instruction run again over other memory, and notes why:
+//!
+//! | Cause | It maps | Then |
+//! |---|---|---|
+//! | poison, or a page that the file system cannot read | zeros | checksums fail, and repair takes over |
+//! | a store that the file system refuses | a private copy | the pool takes no more changes |
+//!
+//! Any other SIGBUS goes to whoever handled it before.
+
 #![allow(unsafe_code)]
 
 use libc::{c_int, c_void, siginfo_t};
+use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::*};
 use std::{io, mem, ptr};
 
-const MAX_REGIONS: usize = 1024;
-/// After this many losses the whole region is given up.
+const MAX_WATCHES: usize = 2048;
+/// After this many losses the whole mapping is given up, until the pool is opened again.
 const MAX_LOSSES: usize = 255;
+/// A noted loss is its offset, which is page-aligned, plus this and the logarithm of its length.
+const POISON: u64 = 64;
 
-/// A loss is its offset, which is page-aligned, plus the logarithm of its length.
+/// Bytes of a device that now read as zeros.
+pub struct Loss {
+    pub bytes: Range<u64>,
+    /// The hardware reported them, so some of them are bad for good.
+    pub is_poison: bool,
+}
+
 struct Watched {
     taken: AtomicBool,
     base: AtomicUsize,
     len: AtomicUsize,
     granule: AtomicUsize,
-    count: AtomicUsize,
+    /// The file that is mapped; or -1 if the bytes are lent out, and nothing may replace them.
+    file: AtomicI32,
+    /// Of lent bytes, the granule of the last fault, plus one.
+    last_fault: AtomicUsize,
+    has_refused_a_store: AtomicBool,
+    /// How many of `losses` handlers have started to fill in, and how many they have finished.
+    started: AtomicUsize,
+    finished: AtomicUsize,
     losses: [AtomicU64; MAX_LOSSES + 1],
 }
 
-static WATCHED: [Watched; MAX_REGIONS] = [const {
+static WATCHED: [Watched; MAX_WATCHES] = [const {
     Watched {
         taken: AtomicBool::new(false),
         base: AtomicUsize::new(0),
         len: AtomicUsize::new(0),
         granule: AtomicUsize::new(0),
-        count: AtomicUsize::new(0),
+        file: AtomicI32::new(0),
+        last_fault: AtomicUsize::new(0),
+        has_refused_a_store: AtomicBool::new(false),
+        started: AtomicUsize::new(0),
+        finished: AtomicUsize::new(0),
         losses: [const { AtomicU64::new(0) }; MAX_LOSSES + 1],
     }
-}; MAX_REGIONS];
-
+}; MAX_WATCHES];
 static HAS_HAPPENED: AtomicBool = AtomicBool::new(false);
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
-/// Whether any mapping has ever had a loss.
+/// Whether anything has ever gone wrong with a device of this process. Until then nobody need ask.
 #[inline]
 pub fn has_happened() -> bool {
     HAS_HAPPENED.load(Acquire)
+}
+
+pub fn announce() {
+    HAS_HAPPENED.store(true, Release);
 }
 
 /// Catches the faults of one mapping until it is dropped.
 pub struct Watch(&'static Watched);
 
 impl Watch {
-    pub fn start(base: *mut u8, len: usize, granule: usize) -> io::Result<Watch> {
+    /// Without the `file` that is mapped from its start, a load that faults is the program's
+    /// concern, as with `mmap`.
+    pub fn start(
+        base: *mut u8,
+        len: usize,
+        granule: usize,
+        file: Option<&File>,
+    ) -> io::Result<Watch> {
         PREVIOUS.get_or_init(install);
         let vacant = WATCHED.iter().find(|watched| !watched.taken.swap(true, Acquire));
         let watched = vacant.ok_or(io::Error::from_raw_os_error(libc::EMFILE))?;
-        watched.losses[..watched.count.swap(0, Relaxed).min(MAX_LOSSES + 1)]
-            .iter()
-            .for_each(|loss| loss.store(0, Relaxed));
+        for loss in watched.losses.iter().take(watched.started.swap(0, Relaxed)) {
+            loss.store(0, Relaxed);
+        }
+        watched.finished.store(0, Relaxed);
+        watched.last_fault.store(0, Relaxed);
+        watched.has_refused_a_store.store(false, Relaxed);
+        watched.file.store(file.map_or(-1, File::as_raw_fd), Relaxed);
         // SAFETY: the call has no preconditions.
         let system_page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         watched.granule.store(granule.max(system_page), Relaxed);
@@ -68,14 +109,22 @@ impl Watch {
         self.0.granule.load(Relaxed)
     }
 
+    /// Every loss that this counts is in a later [`Watch::losses`].
     #[inline]
     pub fn count(&self) -> usize {
-        self.0.count.load(Acquire)
+        self.0.finished.load(Acquire)
     }
 
-    pub fn lost(&self) -> impl Iterator<Item = Range<u64>> {
-        let losses = self.0.losses.iter().take(self.count()).map(|loss| loss.load(Acquire));
-        losses.filter(|&loss| loss != 0).map(|loss| loss & !63..(loss & !63) + (1 << (loss & 63)))
+    pub fn losses(&self) -> impl Iterator<Item = Loss> {
+        let noted = self.0.losses.iter().take(self.0.started.load(Acquire));
+        noted.map(|loss| loss.load(Acquire)).filter(|&loss| loss != 0).map(|loss| {
+            let start = loss & !(2 * POISON - 1);
+            Loss { bytes: start..start + (1 << (loss % POISON)), is_poison: loss & POISON != 0 }
+        })
+    }
+
+    pub fn has_refused_a_store(&self) -> bool {
+        self.0.has_refused_a_store.load(Acquire)
     }
 }
 
@@ -98,32 +147,69 @@ fn install() -> libc::sigaction {
 }
 
 extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`; it holds an address if the code is positive.
-    let address = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
-    if !address.is_some_and(|address| WATCHED.iter().any(|watched| watched.cover(address))) {
+    // SAFETY: the kernel passes a valid `info`, and every thread has an errno.
+    let (code, address, errno) =
+        unsafe { ((*info).si_code, (*info).si_addr().addr(), *libc::__errno_location()) };
+    let is_poison = matches!(code, libc::BUS_MCEERR_AR | libc::BUS_MCEERR_AO);
+    // Only a positive code comes with an address.
+    let is_ours = code > 0 && WATCHED.iter().any(|watched| watched.survive(address, is_poison));
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+    if !is_ours {
         pass_on(signal, info, context);
     }
 }
 
 impl Watched {
-    /// Puts zeros at `address`, if it lies in this region.
-    fn cover(&self, address: usize) -> bool {
-        let (len, base) = (self.len.load(Acquire), self.base.load(Relaxed));
-        if address.wrapping_sub(base) >= len {
+    /// Tells whether `address` lies in this mapping, and the instruction may run again.
+    fn survive(&self, address: usize, is_poison: bool) -> bool {
+        let len = self.len.load(Acquire);
+        let offset = address.wrapping_sub(self.base.load(Relaxed));
+        if offset >= len {
             return false;
         }
-        HAS_HAPPENED.store(true, Release);
-        let index = self.count.fetch_add(1, AcqRel).min(MAX_LOSSES);
-        let size =
-            if index < MAX_LOSSES { self.granule.load(Relaxed) } else { len.next_power_of_two() };
-        let offset = (address - base) / size * size;
+        let granule = self.granule.load(Relaxed);
+        let start = offset / granule * granule;
+        let file = self.file.load(Relaxed);
+        if file < 0 {
+            // The kernel tells every mapping of a poisoned page. Only a load from this one faults again.
+            return self.last_fault.swap(start + 1, Relaxed) != start + 1;
+        }
+        announce();
+        if !is_poison && self.is_readable(start) {
+            self.has_refused_a_store.store(true, Release);
+            return self.replace(start, granule, file);
+        }
+
+        let index = self.started.fetch_add(1, AcqRel).min(MAX_LOSSES);
+        let (start, size, mark) = match index {
+            MAX_LOSSES => (0, len.next_power_of_two(), 0),
+            _ => (start, granule, if is_poison { POISON } else { 0 }),
+        };
         // Note it first: once the zeros are there, other threads' stores vanish without a fault.
-        self.losses[index].store(offset as u64 | u64::from(size.ilog2()), Release);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
-        let (at, access) =
-            (ptr::without_provenance_mut(base + offset), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: the range belongs to the region, and its old contents can no longer be reached.
-        unsafe { libc::mmap(at, size.min(len - offset), access, flags, -1, 0) != libc::MAP_FAILED }
+        self.losses[index].store(start as u64 | mark | u64::from(size.ilog2()), Release);
+        self.finished.fetch_add(1, Release);
+        self.replace(start, size, -1)
+    }
+
+    fn at(&self, offset: usize) -> *mut c_void {
+        ptr::without_provenance_mut(self.base.load(Relaxed) + offset)
+    }
+
+    fn is_readable(&self, offset: usize) -> bool {
+        // SAFETY: the advice changes no byte, and fails where a load would fault.
+        unsafe { libc::madvise(self.at(offset), 1, libc::MADV_POPULATE_READ) == 0 }
+    }
+
+    /// Maps a private copy of `file` there, or zeros if that is -1.
+    fn replace(&self, offset: usize, len: usize, file: c_int) -> bool {
+        let len = len.min(self.len.load(Relaxed) - offset);
+        let source = if file < 0 { libc::MAP_ANONYMOUS } else { 0 };
+        let flags = source | libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the range belongs to the mapping, and no reference points into it.
+        let mapped = unsafe { libc::mmap(self.at(offset), len, access, flags, file, offset as _) };
+        mapped != libc::MAP_FAILED
     }
 }
 

@@ -12,6 +12,8 @@ pub fn code(_: Routine) -> Option<Code> {
 
 pub unsafe fn flush(_: *const u8, _: usize) {}
 
+pub fn evict<T: ?Sized>(_: &T) {}
+
 pub fn fence() {
     atomic::fence(Ordering::SeqCst);
 }

@@ -115,12 +115,28 @@ impl Media {
         }
     }
 
-    /// Lends bytes of the pool.
+    /// Puts into `buffer` what it would have been read as, had poison nearby not taken it away.
+    /// Later stores are not in it, so only a checksum can tell whether it is current.
+    #[cold]
+    pub fn salvage(&self, from: Address, buffer: &mut [u8]) {
+        if let Some(Spot { region, offset, .. }) = self.find(from) {
+            region.salvage(offset, buffer);
+        }
+    }
+
+    /// Whether [`Media::lend`] can lend this page.
+    pub fn can_lend(&self, page: Page) -> bool {
+        self.find(page.address())
+            .is_some_and(|spot| spot.region.lendable(spot.offset, PAGE_SIZE).is_some())
+    }
+
+    /// Lends bytes of the pool. If they turn bad, loading them raises SIGBUS.
     ///
     /// # Safety
     /// Nothing may store to them while the slice lives.
     pub unsafe fn lend(&self, address: Address, len: usize) -> &[u8] {
-        // SAFETY: `reach` checks the range, and the caller keeps it unchanged.
-        unsafe { slice::from_raw_parts(self.reach(address, len).expect(CHECKED), len) }
+        let Spot { region, offset, .. } = self.spot(address);
+        // SAFETY: `lendable` checks the range, and the caller keeps it unchanged.
+        unsafe { slice::from_raw_parts(region.lendable(offset, len).expect(CHECKED), len) }
     }
 }

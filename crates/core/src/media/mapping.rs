@@ -76,6 +76,14 @@ impl AddressSpace {
         self.advise(range, libc::MADV_DONTFORK)
     }
 
+    /// Fills all of it with zeros, which take memory only where they are overwritten.
+    pub fn fill_with_zeros(&mut self) -> io::Result<()> {
+        // SAFETY: the range is ours, and is anonymous memory that nothing could touch so far.
+        succeeded(unsafe {
+            libc::mprotect(self.base.cast(), self.len, libc::PROT_READ | libc::PROT_WRITE)
+        })
+    }
+
     /// Sets up page tables ahead of use, with huge pages where the kernel can. Best effort.
     pub fn prefault(&self, range: Range<usize>, collapse: bool) {
         if collapse {

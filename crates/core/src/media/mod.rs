@@ -9,14 +9,19 @@ mod device;
 mod emulator;
 mod fault;
 mod frame;
+mod hardware;
 mod load;
 mod mapping;
 mod memory;
+mod picture;
 mod region;
+mod rescue;
 mod routine;
 mod store;
 mod sysfs;
 mod tap;
+mod tenancy;
+mod view;
 mod window;
 
 pub use backing::{Backing, Durability};
@@ -26,10 +31,12 @@ pub use emulator::{Emulation, Emulator};
 pub use frame::Frame;
 pub use load::prefetch_all;
 pub use memory::Memory;
+pub use picture::Picture;
 pub use region::Region;
 pub use routine::Routine;
 pub use store::SureFence;
 pub use tap::{Barrier, Tap};
+pub use tenancy::Vacancy;
 pub use window::Window;
 
 use crate::error::{PoolError, Result, refuse};
@@ -37,7 +44,8 @@ use crate::format::{Address, LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 const CHECKED: &str = "addresses are checked when they are read from the pool";
 
@@ -68,9 +76,21 @@ pub struct Media {
     code: routine::Code,
     tap: Option<Arc<dyn Tap>>,
     needs_msync: bool,
-    /// Set when durability can no longer be promised.
-    failed: AtomicBool,
+    /// Why durability can no longer be promised.
+    failure: OnceLock<String>,
+    token: Token,
 }
+
+/// A word on the medium that keeps this value until another process takes the pool over.
+struct Token {
+    word: *const AtomicU64,
+    value: u64,
+}
+
+// SAFETY: it only repeats a part of a `Region`.
+unsafe impl Send for Token {}
+// SAFETY: as above.
+unsafe impl Sync for Token {}
 
 /// The pool's addresses from zero to `len`, in a region's mapping.
 struct Prefix {
@@ -106,11 +126,25 @@ impl Media {
                 Routine::best()
             );
         };
-        let needs_msync = regions.iter().any(|region| region.durability == Durability::Msync);
-        let failed = AtomicBool::new(false);
+        let needs_msync = regions.iter().any(|region| region.method == Durability::Msync);
+        static UNCLAIMED: AtomicU64 = AtomicU64::new(0);
+        let tenancy = regions.iter().find_map(|region| region.tenancy.as_ref());
+        let (word, value) = tenancy.map_or((&UNCLAIMED, 0), tenancy::Tenancy::token);
+        let (token, failure) = (Token { word, value }, OnceLock::new());
         let lists_bad = regions.iter().any(|region| !region.bad.is_empty());
         let (stretches, first) = (Vec::new(), Prefix { base: ptr::null_mut(), len: 0 });
-        Ok(Media { regions, stretches, first, lists_bad, routine, code, tap, needs_msync, failed })
+        Ok(Media {
+            regions,
+            stretches,
+            first,
+            lists_bad,
+            routine,
+            code,
+            tap,
+            needs_msync,
+            failure,
+            token,
+        })
     }
 
     pub fn arrange(&mut self, stretches: Vec<Stretch>) {
@@ -136,7 +170,7 @@ impl Media {
     }
 
     pub fn durability(&self) -> Durability {
-        self.regions.iter().map(|region| region.durability).max().unwrap_or(Durability::Process)
+        self.regions.iter().map(Region::durability).max().unwrap_or(Durability::Process)
     }
 
     /// `None` in a missing member, and outside the pool.
@@ -180,15 +214,29 @@ impl Media {
         self.regions.iter().map(Region::losses).sum()
     }
 
-    /// The addresses that are known to be bad, missing members aside.
+    /// The addresses that cannot be used, missing members aside.
     pub fn lost(&self) -> impl Iterator<Item = Range<Address>> {
-        self.stretches.iter().flat_map(|stretch| {
+        self.addresses_of(Region::lost)
+    }
+
+    /// Those of them that the hardware calls bad.
+    pub fn defects(&self) -> impl Iterator<Item = Range<Address>> {
+        self.addresses_of(Region::defects)
+    }
+
+    fn addresses_of<'a, Bytes: IntoIterator<Item = Range<u64>> + 'a>(
+        &'a self,
+        bytes_of: fn(&'a Region) -> Bytes,
+    ) -> impl Iterator<Item = Range<Address>> {
+        self.stretches.iter().flat_map(move |stretch| {
             let Range { start, end } = stretch.addresses;
             let address =
                 move |at: u64| Address(end.min(start + at.saturating_sub(stretch.offset)));
-            let lost = stretch.device.into_iter().flat_map(|device| self.regions[device].lost());
-            lost.map(move |lost| address(lost.start)..address(lost.end))
-                .filter(|lost| !lost.is_empty())
+            let bytes =
+                stretch.device.into_iter().flat_map(move |device| bytes_of(&self.regions[device]));
+            bytes
+                .map(move |bytes| address(bytes.start)..address(bytes.end))
+                .filter(|range| !range.is_empty())
         })
     }
 

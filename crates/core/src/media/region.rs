@@ -1,28 +1,42 @@
 //! One device, mapped whole.
+
 #![allow(unsafe_code)]
 
 use super::device::Opened;
-use super::fault::Watch;
-use super::mapping::{self, AddressSpace, HUGE_PAGE, Placement};
-use super::sysfs::Dax;
+use super::hardware::Hardware;
+use super::mapping::{AddressSpace, HUGE_PAGE, Placement};
+use super::rescue::Rescued;
+use super::tenancy::{Record, Tenancy};
+use super::view::{Purpose, View};
 use super::{Backing, Device, Durability, Memory};
 use crate::PoolError;
-use crate::format::PAGE_SIZE;
+use crate::format::{OPENER_OFFSET, Opener, PAGE_SIZE};
 use crate::os::Process;
+use parking_lot::{Mutex, MutexGuard};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, ptr, sync::Arc};
+use std::sync::{Arc, OnceLock};
+use std::{io, ptr};
 
 pub struct Region {
     pub device: Device,
     pub backing: Backing,
-    pub durability: Durability,
+    /// How its stores are made durable, as far as the `hardware` goes.
+    pub method: Durability,
+    pub hardware: Hardware,
     /// Bytes on the bad-block list. Loading from them would be a machine check.
     pub bad: Vec<Range<u64>>,
+    /// `None` unless it is a file or a device that this process may write.
+    pub tenancy: Option<Tenancy>,
     base: *mut u8,
     len: u64,
     /// `None` for a [`Memory`].
-    mapped: Option<Mapped>,
+    view: Option<Arc<View>>,
+    lending_view: OnceLock<Option<View>>,
+    /// By the offset of their granules.
+    rescued: Mutex<BTreeMap<u64, Rescued>>,
+    process: Process,
     is_attached: AtomicBool,
 }
 
@@ -31,80 +45,71 @@ unsafe impl Send for Region {}
 // SAFETY: as above. The locks of the layers above keep stores to one place apart.
 unsafe impl Sync for Region {}
 
-struct Mapped {
-    /// Dropped before the addresses that it watches are given up.
-    watch: Watch,
-    space: AddressSpace,
-    opened: Opened,
-    placement: Placement,
-    process: Process,
-}
-
 impl Region {
-    pub(super) fn over_memory(memory: &Arc<Memory>) -> Region {
+    /// With nothing mapped yet.
+    pub(super) fn new(device: Device, backing: Backing, hardware: Hardware) -> Region {
+        let method = match backing {
+            Backing::DevDax | Backing::FsDax if hardware.has_persistent_caches() => {
+                Durability::Fence
+            }
+            Backing::DevDax | Backing::FsDax => Durability::Flush,
+            Backing::Disk => Durability::Msync,
+            Backing::Tmpfs | Backing::Memory => Durability::Process,
+        };
         Region {
-            device: Device::Memory(memory.clone()),
-            backing: Backing::Memory,
-            durability: Durability::Process,
-            bad: Vec::new(),
-            base: memory.attach(),
-            len: memory.len() as u64,
-            mapped: None,
-            is_attached: true.into(),
-        }
-    }
-
-    pub(super) fn over_file(
-        device: Device,
-        opened: Opened,
-        mut backing: Backing,
-        mut durability: Durability,
-    ) -> io::Result<Region> {
-        let len = opened.len()?;
-        let size = usize::try_from(len).map_err(|_| io::ErrorKind::FileTooLarge)?;
-        if backing == Backing::Disk
-            && super::cpu::CAN_FLUSH
-            && mapping::accepts_map_sync(&opened.file)
-        {
-            (backing, durability) = (Backing::FsDax, Durability::Flush);
-        }
-        let placement =
-            Placement { writable: opened.writable, synchronous: backing == Backing::FsDax };
-        let granule = opened.dax.as_ref().map_or(PAGE_SIZE, |dax| dax.alignment() as usize);
-        let mut space = AddressSpace::reserve(size, granule.max(HUGE_PAGE))?;
-        if size > 0 {
-            space.place(0..size, &opened.file, 0, placement)?;
-        }
-        let (base, bad) =
-            (space.base(), opened.dax.as_ref().map(Dax::bad_blocks).unwrap_or_default());
-        let watch = Watch::start(base, size, granule)?;
-        let mapped = Some(Mapped { watch, space, opened, placement, process: Process::current() });
-        Ok(Region {
             device,
             backing,
-            durability,
-            bad,
-            base,
-            len,
-            mapped,
+            method,
+            hardware,
+            bad: Vec::new(),
+            tenancy: None,
+            base: ptr::null_mut(),
+            len: 0,
+            view: None,
+            lending_view: OnceLock::new(),
+            rescued: Mutex::default(),
+            process: Process::current(),
             is_attached: false.into(),
-        })
+        }
     }
 
-    /// Gives a file real blocks up to `len`. If that makes it longer, it is mapped afresh.
-    pub fn reserve(&mut self, len: u64) -> Result<(), PoolError> {
-        let Some(mapped) = &self.mapped else { return Ok(()) };
-        mapped.opened.reserve(&self.device, len)?;
-        if let Some(Mapped { opened, .. }) = self.mapped.take_if(|_| len > self.len) {
-            self.len = 0;
-            *self = Region::over_file(self.device.clone(), opened, self.backing, self.durability)
-                .map_err(|error| PoolError::io(format_args!("map {}", self.device), error))?;
-        }
+    pub(super) fn over_memory(memory: &Arc<Memory>) -> Region {
+        let hardware = Hardware::volatile("it lies in RAM");
+        let mut region = Region::new(Device::Memory(memory.clone()), Backing::Memory, hardware);
+        region.base = memory.attach();
+        region.len = memory.len() as u64;
+        region.is_attached = true.into();
+        region
+    }
+
+    /// Maps all that the device has now.
+    pub(super) fn map(&mut self, opened: &Arc<Opened>) -> Result<(), PoolError> {
+        let cannot = |error| PoolError::io(format_args!("map {}", self.device), error);
+        let len = opened.len().map_err(cannot)?;
+        let view = View::new(opened, 0..len, Purpose::Work).map_err(cannot)?;
+        self.bad.extend(opened.bad_blocks().map_err(cannot)?);
+        self.base = view.space.base();
+        self.len = len;
+        self.view = Some(view.into());
         Ok(())
+    }
+
+    /// Gives a file blocks of its own up to `len`. If that makes it longer, it is mapped afresh.
+    pub fn reserve(&mut self, len: u64) -> Result<(), PoolError> {
+        let Some(opened) = self.view.as_ref().map(|view| view.opened.clone()) else {
+            return Ok(());
+        };
+        opened.reserve(&self.device, len)?;
+        if len > self.len { self.map(&opened) } else { Ok(()) }
     }
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// What a finished operation survives.
+    pub fn durability(&self) -> Durability {
+        if self.hardware.volatility.is_some() { Durability::Process } else { self.method }
     }
 
     /// Whether [`Region::reserve`] can make it longer.
@@ -112,8 +117,11 @@ impl Region {
         !matches!(self.backing, Backing::DevDax | Backing::Memory)
     }
 
-    pub fn dax(&self) -> Option<&Dax> {
-        self.mapped.as_ref()?.opened.dax.as_ref()
+    /// `None` where no other process can reach it, or it has no sound place for one.
+    pub(super) fn record(&self) -> Option<Record> {
+        let place = OPENER_OFFSET as u64..(OPENER_OFFSET + size_of::<Opener>()) as u64;
+        let is_sound = place.end <= self.len && self.listed_in(&place).is_none();
+        self.view.as_ref().filter(|_| is_sound).map(Record::of)
     }
 
     /// A pointer to `len` bytes at `offset`. Panics if they lie outside.
@@ -123,21 +131,30 @@ impl Region {
         self.base.wrapping_add(offset as usize)
     }
 
+    /// The same for bytes that a caller gets to see, which no fault turns into zeros.
+    pub(super) fn lendable(&self, offset: u64, len: usize) -> Option<*const u8> {
+        let own = self.at(offset, len);
+        let Some(view) = &self.view else { return Some(own) };
+        let map = || View::new(&view.opened, 0..self.len, Purpose::Lending).ok();
+        Some(
+            self.lending_view.get_or_init(map).as_ref()?.space.base().wrapping_add(offset as usize),
+        )
+    }
+
+    #[inline]
+    fn listed_in(&self, bytes: &Range<u64>) -> Option<&Range<u64>> {
+        self.bad.iter().find(|bad| bad.start < bytes.end && bytes.start < bad.end)
+    }
+
     /// Copies bytes out. Those on the bad-block list are not touched, and read as zeros.
     #[inline]
     pub fn read(&self, offset: u64, buffer: &mut [u8]) {
-        let end = offset + buffer.len() as u64;
-        if let Some(bad) = self.bad.iter().find(|bad| bad.start < end && offset < bad.end) {
+        if let Some(bad) = self.listed_in(&(offset..offset + buffer.len() as u64)) {
             return self.read_around(bad, offset, buffer);
         }
+        let from = self.at(offset, buffer.len());
         // SAFETY: `at` checks the range, and `buffer` is not part of it.
-        unsafe {
-            ptr::copy_nonoverlapping(
-                self.at(offset, buffer.len()),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-            )
-        }
+        unsafe { ptr::copy_nonoverlapping(from, buffer.as_mut_ptr(), buffer.len()) }
     }
 
     #[cold]
@@ -150,20 +167,75 @@ impl Region {
         }
     }
 
-    /// The bytes that are listed as bad, or that raised SIGBUS.
+    /// The bytes that cannot be used: they are listed as bad, or have raised SIGBUS.
     pub fn lost(&self) -> impl Iterator<Item = Range<u64>> {
-        self.bad.iter().cloned().chain(self.mapped.iter().flat_map(|mapped| mapped.watch.lost()))
+        let faulted = self.view.iter().flat_map(|view| view.watch.losses());
+        self.bad.iter().cloned().chain(faulted.map(|loss| loss.bytes))
     }
 
     /// How many ranges [`Region::lost`] yields.
     #[inline]
     pub fn losses(&self) -> usize {
-        self.bad.len() + self.mapped.as_ref().map_or(0, |mapped| mapped.watch.count())
+        self.bad.len() + self.view.as_ref().map_or(0, |view| view.watch.count())
+    }
+
+    /// Those of the lost bytes that the hardware calls bad.
+    pub fn defects(&self) -> Vec<Range<u64>> {
+        let mut defects = self.bad.clone();
+        let faulted = self.view.iter().flat_map(|view| view.watch.losses());
+        for loss in faulted.filter(|loss| loss.is_poison) {
+            match self.rescued().get(&loss.bytes.start) {
+                Some(rescued) => defects.extend_from_slice(&rescued.bad),
+                None => defects.push(loss.bytes),
+            }
+        }
+        defects
+    }
+
+    /// Fills `buffer` with what was at `offset` when poison nearby took it away, if that happened.
+    pub fn salvage(&self, offset: u64, buffer: &mut [u8]) {
+        let rescued = self.rescued();
+        if let Some(bytes) = rescued.values().find_map(|granule| granule.get(offset, buffer.len()))
+        {
+            buffer.copy_from_slice(bytes);
+        }
+    }
+
+    /// What is sound in each poisoned granule, if a granule is more than a page.
+    fn rescued(&self) -> MutexGuard<'_, BTreeMap<u64, Rescued>> {
+        let mut rescued = self.rescued.lock();
+        let Some(view) = self.view.as_ref().filter(|view| view.opened.granule > PAGE_SIZE) else {
+            return rescued;
+        };
+        for loss in view.watch.losses().filter(|loss| loss.is_poison) {
+            if !rescued.contains_key(&loss.bytes.start) {
+                // By now the kernel may have listed the very sector.
+                let listed =
+                    [view.opened.bad_blocks().unwrap_or_default(), self.bad.clone()].concat();
+                let copied = Rescued::copy(&view.opened, loss.bytes.clone(), &listed);
+                rescued.extend(copied.map(|copied| (loss.bytes.start, copied)));
+            }
+        }
+        rescued
+    }
+
+    /// Why it must not be written any more, if that is so.
+    pub(super) fn failure(&self) -> Option<String> {
+        let device = &self.device;
+        if self.tenancy.as_ref().is_some_and(Tenancy::is_ousted) {
+            Some(format!("another process has taken {device} over"))
+        } else if self.view.as_ref()?.watch.has_refused_a_store() {
+            Some(format!(
+                "the file system under {device} refused a store, as it does when it is full"
+            ))
+        } else {
+            None
+        }
     }
 
     pub fn msync(&self) -> io::Result<()> {
-        match &self.mapped {
-            Some(mapped) if self.backing == Backing::Disk => mapped.space.msync(),
+        match &self.view {
+            Some(view) if self.backing == Backing::Disk => view.space.msync(),
             _ => Ok(()),
         }
     }
@@ -171,20 +243,18 @@ impl Region {
     /// Prefaults a huge page at a time, for as long as `go_on` says so.
     pub fn prefault(&self, mut go_on: impl FnMut() -> bool) {
         // On a disk it would read, and dirty, the whole file.
-        let Some(mapped) = self.mapped.as_ref().filter(|_| self.backing != Backing::Disk) else {
+        let Some(view) = self.view.as_ref().filter(|_| self.backing != Backing::Disk) else {
             return;
         };
         let len = self.len as usize;
         for start in (0..len).step_by(HUGE_PAGE).take_while(|_| go_on()) {
-            mapped
-                .space
-                .prefault(start..len.min(start + HUGE_PAGE), self.backing == Backing::Tmpfs);
+            view.space.prefault(start..len.min(start + HUGE_PAGE), self.backing == Backing::Tmpfs);
         }
     }
 
     /// The unit in which parts of it can be mapped again, if they can.
     pub fn granule(&self) -> Option<usize> {
-        self.mapped.as_ref().map(|mapped| mapped.watch.granule())
+        self.view.as_ref().map(|view| view.watch.granule())
     }
 
     /// Maps the bytes at `offset` once more, over `range` of `space`.
@@ -195,8 +265,8 @@ impl Region {
         offset: u64,
         writable: bool,
     ) -> io::Result<()> {
-        let mapped = self.mapped.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-        space.place(range, &mapped.opened.file, offset, Placement { writable, ..mapped.placement })
+        let opened = &self.view.as_ref().ok_or(io::ErrorKind::Unsupported)?.opened;
+        space.place(range, &opened.file, offset, Placement { writable, ..opened.placement })
     }
 
     /// Lets others open it. Closing the file alone would leave it locked by a forked child.
@@ -207,8 +277,9 @@ impl Region {
         {
             memory.detach();
         }
-        if let Some(mapped) = self.mapped.as_ref().filter(|mapped| mapped.process.is_current()) {
-            _ = mapped.opened.lock.unlock();
+        if let Some(view) = self.view.as_ref().filter(|_| self.process.is_current()) {
+            self.tenancy.iter().for_each(Tenancy::end);
+            _ = view.opened.lock.unlock();
         }
     }
 }

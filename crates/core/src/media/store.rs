@@ -1,6 +1,6 @@
 //! Stores. They are non-temporal and of whole lines, so that a fence alone makes them durable.
 
-use super::{Barrier, CHECKED, Durability, Media, PageBytes, Spot, Tap, cpu};
+use super::{Barrier, CHECKED, Durability, Media, PageBytes, Region, Spot, Tap, cpu, fault};
 use crate::error::{Errno, Result, require};
 use crate::format::{Address, LINE_SIZE, Page};
 use std::ptr;
@@ -96,7 +96,7 @@ impl Media {
 
     pub fn flush_device(&self, device: usize, offset: u64, len: usize, why: Barrier) {
         let region = &self.regions[device];
-        if region.durability != Durability::Fence {
+        if region.method != Durability::Fence {
             // SAFETY: `at` checks the range.
             unsafe { cpu::flush(region.at(offset, len), len) };
         }
@@ -138,14 +138,27 @@ impl Media {
     /// Gives up on durability, which makes the pool read-only.
     #[cold]
     pub fn fail(&self, reason: &str) -> Errno {
-        if !self.failed.swap(true, Relaxed) {
+        if self.failure.set(reason.into()).is_ok() {
             ::log::error!("{reason}; the pool is now read-only");
         }
         Errno::EIO
     }
 
+    /// A forked child must not ask: it lacks the mappings.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.failed.load(Relaxed)
+        // SAFETY: the word lies in a region of this media, or is static.
+        let is_ours = unsafe { &*self.token.word }.load(Relaxed) == self.token.value;
+        self.failure.get().is_some()
+            || (!is_ours || fault::has_happened()) && self.failure().is_some()
+    }
+
+    /// Why nothing may be written any more.
+    #[cold]
+    pub fn failure(&self) -> Option<&str> {
+        if let Some(reason) = self.regions.iter().find_map(Region::failure) {
+            self.fail(&reason);
+        }
+        self.failure.get().map(String::as_str)
     }
 }

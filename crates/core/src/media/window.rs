@@ -61,7 +61,7 @@ impl Media {
                 (self.regions[first.device].at(first.offset, first.bytes.len()), None)
             }
         };
-        let needs_flush = self.regions.iter().any(|region| region.durability != Durability::Fence);
+        let needs_flush = self.regions.iter().any(|region| region.method != Durability::Fence);
         Ok(Window {
             base: NonNull::new(base).ok_or(Errno::ENOMEM)?,
             panes,

@@ -33,6 +33,16 @@ pub fn prefetch_to_second_cache(line: *const u8) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
 }
 
+/// Writes back the lines of `value` and drops them from the cache, as of the next full fence.
+/// It starts a line, or lies within one.
+pub fn evict<T: ?Sized>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    for offset in (0..size_of_val(value)).step_by(LINE_SIZE) {
+        // SAFETY: the byte lies in `value`, and every x86-64 has the instruction.
+        unsafe { _mm_clflush(start.add(offset)) }
+    }
+}
+
 /// Writes back the lines of a mapped range.
 pub unsafe fn flush(start: *const u8, len: usize) {
     #[allow(unused_unsafe, reason = "CPUID is a safe function only in recent compilers")]

@@ -74,16 +74,7 @@ impl Op<'_> {
         all.gid = changes.gid.map_or(all.gid, Into::into);
         if let Some(permissions) = changes.permissions {
             all.mode = (all.mode.get() & !0o7777 | permissions & 0o7777).into();
-            if let Some(access) =
-                self.inode(held).xattrs().get(acl::ACCESS).and_then(|bytes| Acl::parse(bytes).ok())
-            {
-                self.stage_xattr(
-                    held,
-                    acl::ACCESS,
-                    &access.with_permissions(permissions).encode(),
-                    SAME_TIME,
-                );
-            }
+            self.stage_access_acl(held, permissions);
         }
         if self.inode(held).kind() != Kind::Directory {
             all.mode =
@@ -94,6 +85,16 @@ impl Op<'_> {
         }
         self.publish()?;
         Ok(self.stat(held))
+    }
+
+    /// Makes an access ACL, if there is one, follow new permissions.
+    pub(super) fn stage_access_acl(&mut self, held: Held, permissions: u32) {
+        let access =
+            self.inode(held).xattrs().get(acl::ACCESS).and_then(|bytes| Acl::parse(bytes).ok());
+        if let Some(access) = access {
+            let access = access.with_permissions(permissions).encode();
+            self.stage_xattr(held, acl::ACCESS, &access, SAME_TIME);
+        }
     }
 
     /// Comes before any entry that changes other attributes.

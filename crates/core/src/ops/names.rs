@@ -145,7 +145,7 @@ impl Op<'_> {
 
     /// Lets a removal use the whole reserve, unless snapshots may keep it from freeing anything.
     #[inline]
-    pub(super) fn claim_relief(&mut self) -> Result<()> {
+    pub fn claim_relief(&mut self) -> Result<()> {
         self.claim = if self.lane()?.timeline.snapshots.is_empty() {
             Claim::Relief
         } else {

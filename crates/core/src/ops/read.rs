@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::error::{Errno, Result, require};
 use crate::files::Access;
-use crate::format::{Epoch, LINE_SIZE, PAGE, PAGE_SIZE, Page};
+use crate::format::{Address, Epoch, LINE_SIZE, PAGE, PAGE_SIZE, Page};
 use crate::index::{File, Inode, PageRef, State};
 use crate::log::{END_INDEX, INLINE_SCRATCH};
 use crate::media::{Aligned, Barrier, PageBytes, prefetch_all};
@@ -54,14 +54,19 @@ impl Engine {
         }
     }
 
-    /// Rewrites a page whose right bytes are known. The caller holds a reference to it.
+    /// Rewrites a page whose right bytes are known, since its copy at `damaged` is wrong. The caller
+    /// holds a reference to it.
     #[cold]
-    pub fn repair_page(&self, ino: u64, page: Page, bytes: &PageBytes) {
-        if self.may_write() && !self.volume.is_page_lost(page) {
+    pub fn repair_page(&self, ino: u64, page: Page, damaged: Address, bytes: &PageBytes) {
+        if self.volume.is_page_lost(page) {
+            // Only moving it helps, which a scrub does.
+        } else if !self.may_write() {
+            self.note_error(damaged);
+        } else {
             self.volume.write_page(page, bytes);
             if self.volume.fence(Barrier::Repair).is_ok() {
                 self.events.data_repairs.fetch_add(1, Relaxed);
-                ::log::warn!("{}: repaired a page of inode {ino}", self.volume.name());
+                self.note_repair(damaged, format_args!("a page of inode {ino}"));
             }
         }
     }
@@ -185,14 +190,16 @@ impl Contents<'_> {
                     goes_on.then(|| self.file.pages.get(index + 1)).flatten().map(|next| next.page);
                 match volume.read_page(page, crc, bytes, next) {
                     Health::Sound => {}
-                    Health::Rebuilt => self.engine.repair_page(self.ino, page, bytes),
-                    Health::Lost => return Err(self.lost(index)),
+                    Health::Rebuilt => {
+                        self.engine.repair_page(self.ino, page, page.address(), bytes)
+                    }
+                    Health::Lost => return Err(self.lost(index, Some(page))),
                 }
             }
             Some((PageRef { page, .. }, State::Unprotected)) => {
                 volume.media.read_changing(page, bytes);
                 if volume.is_lost(page.address(), PAGE_SIZE) {
-                    return Err(self.lost(index));
+                    return Err(self.lost(index, Some(page)));
                 }
             }
         }
@@ -217,16 +224,19 @@ impl Contents<'_> {
             ) {
                 Ok(None) => {}
                 Ok(Some(repair)) => self.engine.repair_metadata(self.ino, &[repair]),
-                Err(_) => return Err(self.lost(index)),
+                Err(_) => return Err(self.lost(index, None)),
             }
         }
         Ok(())
     }
 
     #[cold]
-    fn lost(&self, index: u64) -> Errno {
-        self.engine
-            .unrepairable(self.ino, format_args!("the page at byte {} is lost", index * PAGE))
+    fn lost(&self, index: u64, page: Option<Page>) -> Errno {
+        let what = format!("the page at byte {} is lost", index * PAGE);
+        match page {
+            Some(page) => self.engine.unrepairable_at(page, self.ino, what),
+            None => self.engine.unrepairable(self.ino, what),
+        }
     }
 
     /// Whether the page at `index` lies in the pool with exactly the file's bytes.

@@ -5,6 +5,7 @@ use crate::commit::{Held, Op};
 use crate::error::{Errno, Result, require};
 use crate::format::{PAGE, PAGE_SIZE, PageRecord};
 use crate::index::{Inode, State};
+use crate::log::END_INDEX;
 use crate::media::Aligned;
 use crate::{Kind, Node, Pool};
 use std::ops::Range;
@@ -37,23 +38,37 @@ impl Pool {
         to_offset: u64,
         len: u64,
     ) -> Result<u64> {
-        let engine = self.engine();
         require(
             from_offset.checked_add(len).and(to_offset.checked_add(len)).is_some(),
             Errno::EOVERFLOW,
         )?;
+        self.between(from, to, |op, source, target| {
+            op.copy(source, from_offset, target, to_offset, len)
+        })
+    }
+
+    /// Gives `to` the contents of `from` and new permissions, as one operation. Returns the length.
+    pub fn copy_file(&self, from: Node, to: Node, permissions: u32) -> Result<u64> {
+        self.between(from, to, |op, source, target| op.copy_whole(source, target, permissions))
+    }
+
+    fn between(
+        &self,
+        from: Node,
+        to: Node,
+        copy: impl Fn(&mut Op<'_>, Source<'_>, Held) -> Result<u64>,
+    ) -> Result<u64> {
+        let engine = self.engine();
         engine.run(|op| {
             if !from.in_snapshot() {
                 op.lock(from.min(to))?;
                 let (source, target) = (op.lock(from)?, op.lock(to)?);
-                return op.copy(Source::Present(source), from_offset, target, to_offset, len);
+                return copy(op, Source::Present(source), target);
             }
             // Holding the source's present self keeps its log in place, as a view requires.
             op.lock_slot(from)?;
             let target = op.lock(to)?;
-            engine.inspect_held_view(from, |inode| {
-                op.copy(Source::Snapshot(from, inode), from_offset, target, to_offset, len)
-            })
+            engine.inspect_held_view(from, |inode| copy(op, Source::Snapshot(from, inode), target))
         })
     }
 }
@@ -99,6 +114,30 @@ impl Op<'_> {
         }
         writer.finish_at(size);
         self.publish().map(|()| len)
+    }
+
+    fn copy_whole(&mut self, source: Source<'_>, held: Held, permissions: u32) -> Result<u64> {
+        let (from, to) = (source.contents(self)?, self.inode(held));
+        to.regular_file()?;
+        require(!matches!(source, Source::Present(same) if same == held), Errno::EINVAL)?;
+        from.inode.require_unleased(0..END_INDEX)?;
+        to.require_unleased(0..END_INDEX)?;
+        let size = from.size();
+        let pages = size.div_ceil(PAGE);
+        // Copying all of the last page leaves nothing of the target's in it.
+        let has_old_end = to.size() > size;
+        let end = if has_old_end { pages * PAGE } else { size };
+
+        self.stage_mode(held, Kind::File.mode_bits() | permissions & 0o7777);
+        self.stage_access_acl(held, permissions);
+        let copy = Copy { source, source_start: 0, target: 0..end, ends_both: true };
+        let mut writer = Writer::new(self, held, self.engine.clock.now(), size);
+        let mut index = 0;
+        while index < pages {
+            index = copy.step(&mut writer, index, size)?;
+        }
+        writer.punch(pages..END_INDEX, size);
+        self.publish().map(|()| size)
     }
 }
 

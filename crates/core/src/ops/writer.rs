@@ -120,10 +120,10 @@ impl<'a, 'e> Writer<'a, 'e> {
                 let follows = |(offset, found): &(u32, (u64, crate::index::PageRef))| {
                     (found.0, found.1.page) == (index + u64::from(*offset), page.page + *offset)
                 };
-                Ok(Run {
-                    first: page.page,
-                    count: 1 + (1..).zip(unwritten).take_while(follows).count() as u32,
-                })
+                let count = 1 + (1..).zip(unwritten).take_while(follows).count() as u32;
+                let run = Run { first: page.page, count };
+                self.op.scratch.refilled.push(run);
+                Ok(run)
             }
             next => {
                 drop(unwritten);

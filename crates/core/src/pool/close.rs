@@ -47,17 +47,15 @@ impl Handle {
         if engine.require_open().is_err() {
             return Ok(());
         }
-        require(engine.loans.load(SeqCst) == 0, Errno::EBUSY)?;
+        engine.loans.close()?;
         let drained = engine.stop_changes();
         threads.stop(engine);
         let outcome =
             if engine.may_write() { engine.write_clean_state(&self.unsealed) } else { Ok(()) };
         engine.stop_everything();
-        // A borrow that began before the pool was closed still needs the devices to itself.
-        if engine.loans.load(SeqCst) == 0 {
-            engine.release_devices();
-        }
-        drained.and(outcome).and(require(!engine.volume.media.has_failed(), Errno::EIO))
+        let has_failed = engine.volume.media.has_failed();
+        engine.release_devices();
+        drained.and(outcome).and(require(!has_failed, Errno::EIO))
     }
 }
 
@@ -86,7 +84,7 @@ impl Engine {
     }
 
     fn release_devices(&self) {
-        let is_lent = self.loans.load(SeqCst) > 0;
+        let is_lent = self.loans.any();
         self.volume.media.regions().iter().for_each(|region| region.release(is_lent));
     }
 

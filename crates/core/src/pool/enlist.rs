@@ -7,9 +7,6 @@ use crate::volume::plan::{self, Addition};
 use crate::volume::{Volume, members};
 use crate::{Device, Protection};
 
-/// Foreign data is looked for in this much of each end of a device.
-const INSPECTED: u64 = 1 << 20;
-
 /// Creates the files that are missing, and removes them again if `work` fails.
 pub fn with_new_files(
     devices: &[Device],
@@ -59,8 +56,7 @@ pub fn enlist(
         let Some(record) = superblock.members.get_mut(member) else {
             refuse!(Invalid, "a pool has at most {MAX_MEMBERS} members");
         };
-        let dirty_shutdowns =
-            region.dax().and_then(|dax| dax.dirty_shutdowns()).unwrap_or(0).into();
+        let dirty_shutdowns = region.hardware.dirty_shutdowns().unwrap_or(0).into();
         *record = Member {
             id: random.next()?.into(),
             backup_offset: backup_offset.into(),
@@ -105,12 +101,8 @@ fn require_blank(region: &Region) -> Result<(), PoolError> {
             pool.uuid()
         );
     }
-    let mut bytes = vec![0; INSPECTED.min(region.len()) as usize];
-    for offset in [0, region.len() - bytes.len() as u64] {
-        region.read(offset, &mut bytes);
-        if bytes.iter().any(|&byte| byte != 0) {
-            refuse!(Occupied, "{device} holds other data; use -f to overwrite it");
-        }
+    if !members::is_blank(region) {
+        refuse!(Occupied, "{device} holds other data; use -f to overwrite it");
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use super::enlist::{Random, enlist, invalidate, reserve, with_new_files};
 use crate::error::{PoolError, Result, refuse};
 use crate::format::*;
 use crate::log::{Draft, Entry, Heading, Log, Slot};
-use crate::media::{Access, Barrier, Media};
+use crate::media::{Access, Barrier, Media, Vacancy};
 use crate::volume::{Volume, members};
 use crate::{Device, Kind, Pool, os};
 use zerocopy::FromZeros;
@@ -42,6 +42,7 @@ impl Pool {
 
         with_new_files(devices, options.size, || {
             let mut regions = members::open_all(devices, Access::Write(Default::default()))?;
+            let vacancy = Vacancy::wait(&regions, Default::default())?;
             let additions = enlist(
                 &mut superblock,
                 &regions,
@@ -57,6 +58,7 @@ impl Pool {
             };
             superblock.homes[1] = second_home.into();
             reserve(&mut regions, &additions, options.size)?;
+            vacancy.claim(&mut regions)?;
             let media = Media::new(regions, None, options.tap.clone())?;
             let volume =
                 Volume::assemble(media, superblock, (0..devices.len()).map(Some).collect())?;
@@ -73,6 +75,9 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
     for lane in 0..volume.superblock.lanes.get() {
         volume.write_commit_word(Stamp::new(lane, 0));
         volume.write(finished_mark_address(volume.layout.homes[0], lane), &[0; LINE_SIZE]);
+    }
+    for home in volume.layout.homes {
+        volume.write(home + FAULTS_OFFSET, &[0; LINE_SIZE]);
     }
     let (uid, gid) = options.owner.unwrap_or_else(os::owner);
     let time = if options.seed.is_some() { 0 } else { os::coarse_time() };

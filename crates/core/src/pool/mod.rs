@@ -104,10 +104,7 @@ impl Pool {
     /// Gives up `count` pins.
     #[inline]
     pub fn unpin(&self, node: Node, count: u64) {
-        let engine = self.engine();
-        if engine.table.get(node.ino).is_some_and(|cell| cell.unpin(count)) {
-            engine.reap(node);
-        }
+        self.engine().unpin(node, count);
     }
 
     /// Looks a name up and gives the attributes of what it leads to, pinned if so asked.
@@ -203,6 +200,12 @@ impl Pool {
 }
 
 impl Engine {
+    #[inline]
+    pub fn unpin(&self, node: Node, count: u64) {
+        if self.table.get(node.ino).is_some_and(|cell| cell.unpin(count)) {
+            self.reap(node);
+        }
+    }
     /// Ends an inode if it has neither a name nor a pin, as finishing any operation on it does.
     /// If this thread's transaction holds it, that will.
     #[cold]

@@ -8,6 +8,8 @@ use crate::format::PAGE;
 use crate::index::Inode;
 use crate::{Atime, Node, Pool};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 /// Hands the pool what a snapshot must hold, and it does not have yet.
@@ -57,13 +59,24 @@ impl Pool {
     /// The inodes and bytes that can change unlogged, through a writable map.
     pub fn writable_maps(&self) -> Vec<(u64, Range<u64>)> {
         let leases = self.engine().snapshots.leases.lock();
-        leases.iter().map(|(ino, pages)| (*ino, pages.start * PAGE..pages.end * PAGE)).collect()
+        let bytes = |pages: &Range<u64>| pages.start * PAGE..pages.end * PAGE;
+        leases.iter().map(|lease| (lease.node.ino, bytes(&lease.pages))).collect()
     }
 
     /// Records that stores through the kernel's map of a file were lost, and nobody could be told.
     pub fn note_lost_stores(&self, node: Node) {
         let name = self.engine().volume.name();
         ::log::error!("{name}: stores through a map of inode {} could not be written", node.ino);
+        self.engine().note_fault(|faults| faults.lost_stores += 1);
+    }
+
+    /// Tells whoever finds the pool in use where it is mounted. Empty, if it no longer is.
+    pub fn set_mount_point(&self, path: &Path) {
+        let regions = self.engine().volume.media.regions();
+        let tenancies = regions.iter().filter_map(|region| region.tenancy.as_ref());
+        if self.engine().require_open().is_ok() {
+            tenancies.for_each(|tenancy| tenancy.set_mount_point(path.as_os_str().as_bytes()));
+        }
     }
 
     /// Has `hook` called at the start of every snapshot, with no lock held.

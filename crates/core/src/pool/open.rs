@@ -6,6 +6,7 @@ use crate::clean::Chores;
 use crate::commit::Lanes;
 use crate::engine::{Engine, mode};
 use crate::error::{Errno, PoolError, Result, refuse};
+use crate::faults::Retired;
 use crate::format::*;
 use crate::log::Verdict;
 use crate::media::{Backing, Barrier};
@@ -18,7 +19,7 @@ use crate::time::Clock;
 use crate::volume::Volume;
 use crate::{Device, Escaped};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use zerocopy::FromZeros;
 
 /// Optane's write bandwidth peaks at about this many threads.
@@ -139,7 +140,7 @@ impl Survey {
     }
 
     fn open(mut self, options: &OpenOptions) -> Result<Pool, PoolError> {
-        let name = self.volume.name().clone();
+        let name = self.volume.name().to_owned();
         let damage = self.recovery.as_ref().and_then(|recovery| recovery.damage.as_ref());
         let damage = damage.map(|damage| {
             format!("{name} is read-only because {damage}; run \"pmfs fsck -y {name}\"")
@@ -155,6 +156,9 @@ impl Survey {
         let recovered = self.recovery.is_some()
             && self.volume.superblock.checkpoint.len == 0
             && self.volume.superblock.opens != 0;
+        // After a crash, a copy that differs may only have been torn.
+        let repairs = self.facts.repairs.iter().filter(|_| self.recovery.is_none());
+        let catalog_repairs: Vec<_> = repairs.map(|repair| repair.address).collect();
         let mut findings = match self.recovery.take() {
             Some(recovery) => recovery.findings,
             None => Findings {
@@ -175,6 +179,16 @@ impl Survey {
             );
         }
         engine.events.dropped_operations.store(findings.dropped.len() as u64, Relaxed);
+        if writable {
+            for address in catalog_repairs {
+                engine.note_repair(address, "the catalog");
+            }
+        }
+        let retired = engine.retired.lock();
+        if !retired.all.is_empty() {
+            engine.avoid_bad_slots(&retired);
+        }
+        drop(retired);
         engine.absorb_losses();
         if writable
             && findings.unprotected.iter().any(|&ino| engine.protect_after_crash(ino).is_err())
@@ -216,7 +230,7 @@ impl Survey {
         }
         let is_persistent = |region: &crate::media::Region| {
             matches!(region.backing, Backing::DevDax | Backing::FsDax)
-                && region.durability.survives_power_cut()
+                && region.durability().survives_power_cut()
         };
         let writers = options.writers_per_device.unwrap_or(
             if volume.media.regions().iter().any(is_persistent) { WRITERS_PER_DEVICE } else { 0 },
@@ -253,9 +267,11 @@ impl Survey {
             tree_version: AtomicU64::new(0).into(),
             transaction_turn: Default::default(),
             superblock: superblock.into(),
-            retired: retired.into(),
+            retired: Retired { for_good: retired.clone(), all: retired }.into(),
+            faults: volume.read_faults().into(),
             losses_absorbed: 0.into(),
-            loans: AtomicUsize::new(0).into(),
+            loans: Default::default(),
+            dropped_leases: Default::default(),
             needs_recovery: false.into(),
             events: Default::default(),
             volume,

@@ -29,8 +29,11 @@ pub struct FormatOptions {
 /// How to grow.
 #[derive(Clone, Debug, Default)]
 pub struct Growth {
-    /// The size of each added device or, if none is added, the new size of the last member.
+    /// The size of each added device. If none is added, the new size of the last member; or, in a
+    /// mirrored pool, of every smaller one.
     pub size: Option<u64>,
+    /// `size` is what those members gain.
+    pub is_relative: bool,
     /// Devices to add.
     pub add: Vec<Device>,
     /// Overwrites whatever the added devices hold.

@@ -5,12 +5,12 @@ use crate::catalog::{self, CATALOG};
 use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::{Fact, GROUP_PAGES, GROUP_SLOTS, PAGE, SLOT_SIZE, role};
-use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine};
+use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine, Time};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// As `statfs` gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Space {
     pub total_bytes: u64,
@@ -34,6 +34,8 @@ pub struct Usage {
     /// Twins and parity.
     pub redundancy: u64,
     pub headers: u64,
+    /// Space of a mirrored pool for whose twins no other member has room.
+    pub unpaired: u64,
     pub retired: u64,
     pub reserve: u64,
     pub available: u64,
@@ -58,11 +60,37 @@ pub struct Info {
     pub recovered: bool,
     pub buffer_size: Option<u64>,
     pub snapshots: usize,
+    pub unpaired_bytes: u64,
+    /// When the last complete scrub ended.
+    pub last_scrub: Option<Time>,
+    /// Since then: damage that could not be repaired, and stores through a mount's maps that were
+    /// lost with nobody to tell.
+    pub unrepaired: u64,
+    pub lost_stores: u64,
     pub counters: Counters,
 }
 
+impl Info {
+    /// Whether every operation that has returned survives a power cut.
+    pub fn survives_power_cut(&self) -> bool {
+        self.durability.survives_power_cut() && self.buffer_size.is_none()
+    }
+
+    /// What the pool survives, for people.
+    pub fn guarantee(&self) -> String {
+        let mut words = self.durability.describe().to_owned();
+        if let Some(why) = self.members.iter().find_map(|member| member.volatility.as_ref()) {
+            words = format!("{words} ({why})");
+        }
+        match self.buffer_size {
+            Some(_) => format!("any crash loses buffered writes; what has been synced {words}"),
+            None => words,
+        }
+    }
+}
+
 /// One device of a pool.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct MemberInfo {
     pub path: Option<PathBuf>,
@@ -73,6 +101,16 @@ pub struct MemberInfo {
     /// Its NVDIMMs' count now, and as of mkfs or the last complete scrub.
     pub dirty_shutdowns: Option<u64>,
     pub dirty_shutdowns_recorded: u64,
+    /// What its NVDIMMs failed to do around the last shutdown, unless a scrub has run since.
+    pub failures: Vec<String>,
+    /// Why it would not survive a power cut.
+    pub volatility: Option<String>,
+    /// In a mirrored pool of several members: losing it would lose both copies of something.
+    pub holds_both_copies: bool,
+    /// Over its whole life: damaged copies that were found, and that were mended.
+    pub errors: u64,
+    pub repairs: u64,
+    pub repairs_since_clean_scrub: u64,
 }
 
 /// Counts since the pool was opened, unless said otherwise.
@@ -103,15 +141,20 @@ impl Engine {
 
     pub(crate) fn dirty_shutdowns(&self) -> Vec<u64> {
         (0..self.volume.device_of.len())
-            .map(|member| self.region(member).and_then(|r| r.dax()?.dirty_shutdowns()).unwrap_or(0))
+            .map(|member| {
+                self.region(member).and_then(|r| r.hardware.dirty_shutdowns()).unwrap_or(0)
+            })
             .collect()
     }
 }
 
 impl Pool {
-    /// The free space, after what only waits to be freed has been.
+    /// The free space, after what only waits to be freed has been. A forked child has none.
     pub fn space(&self) -> Space {
         let engine = self.engine();
+        if !engine.process.is_current() {
+            return Space::default();
+        }
         if engine.may_write() {
             engine.tidy();
         }
@@ -133,14 +176,6 @@ impl Pool {
         engine.require_open()?;
         let (layout, groups) = (&engine.volume.layout, engine.slots.lock().taken());
         let copies = if layout.protection == Protection::Mirror { 1 } else { 2 };
-        let zones = |role| {
-            layout
-                .zones
-                .iter()
-                .filter(|zone| zone.role == role)
-                .map(|zone| u64::from(zone.pages.count) * PAGE)
-                .sum()
-        };
         let mut segments = 0;
         for slot in groups.iter().copied().flatten() {
             match engine.inspect_present(Node::any(slot.ino), |inode, _| {
@@ -156,7 +191,7 @@ impl Pool {
             as u64
             * PAGE;
         let retired =
-            engine.retired.lock().iter().filter(|&&page| is_sole(page)).count() as u64 * PAGE;
+            engine.retired.lock().all.iter().filter(|&&page| is_sole(page)).count() as u64 * PAGE;
         let (logs, slots) = (
             segments * copies * PAGE,
             (groups.len() as u64 - 1) * u64::from(GROUP_PAGES) * copies * PAGE,
@@ -167,48 +202,21 @@ impl Pool {
             logs,
             slots,
             snapshots,
-            redundancy: zones(role::REDUNDANCY),
-            headers: zones(role::HEADER),
+            redundancy: layout.bytes_in(role::REDUNDANCY),
+            headers: layout.bytes_in(role::HEADER),
+            unpaired: layout.bytes_in(role::UNPAIRED),
             retired,
             reserve: space.free_bytes - space.available_bytes,
             available: space.available_bytes,
         })
     }
 
-    /// What the pool is, and what it has been doing.
+    /// What the pool is, and what it has been doing. A forked child learns only the former: its
+    /// locks may be held by threads that it does not have.
     pub fn info(&self) -> Info {
         let engine = self.engine();
-        let (volume, superblock, events) =
-            (&engine.volume, &engine.volume.superblock, &engine.events);
-        let scrubbed = engine.inspect_present(CATALOG, |inode, _| {
-            Ok(catalog::facts(inode).flatten().find_map(|fact| match fact {
-                Fact::Scrubbed { damaged, dirty_shutdowns } => Some((damaged, dirty_shutdowns)),
-                _ => None,
-            }))
-        });
-        let (known_damage, recorded) = scrubbed.ok().flatten().unwrap_or_default();
-        let member = |member: usize| {
-            let region = engine.region(member);
-            MemberInfo {
-                path: region.and_then(|region| match &region.device {
-                    Device::Path(path) => Some(path.clone()),
-                    Device::Memory(_) => None,
-                }),
-                size: superblock.member_len(member),
-                backing: region.map(|region| region.backing),
-                numa_node: region.and_then(|region| region.dax()?.numa_node()),
-                dirty_shutdowns: region.and_then(|region| region.dax()?.dirty_shutdowns()),
-                dirty_shutdowns_recorded: recorded
-                    .get(member)
-                    .copied()
-                    .unwrap_or(superblock.members[member].dirty_shutdowns.get()),
-            }
-        };
-        let failure = volume
-            .media
-            .has_failed()
-            .then(|| format!("{} is read-only because writing to it failed", volume.name()));
-        Info {
+        let (volume, superblock) = (&engine.volume, &engine.volume.superblock);
+        let mut info = Info {
             uuid: superblock.uuid(),
             label: superblock.label(),
             format_version: superblock.format_version.get(),
@@ -216,26 +224,98 @@ impl Pool {
             chunk_size: superblock.chunk_size.get().into(),
             durability: volume.media.durability(),
             routine: volume.media.routine(),
-            members: (0..volume.device_of.len()).map(member).collect(),
+            members: (0..volume.device_of.len()).map(|member| engine.describe(member)).collect(),
             read_only: self.is_read_only(),
-            read_only_reason: self.0.damage.clone().or(failure),
+            read_only_reason: Some(
+                "the pool belongs to the process that this one was forked from".into(),
+            ),
             recovered: self.0.recovered,
             buffer_size: engine.buffer.as_ref().map(|buffer| buffer.capacity_bytes()),
-            snapshots: engine.snapshots.timeline().snapshots.len(),
-            counters: Counters {
-                operations: engine.lanes.each().map(|lane| lane.operations).sum(),
-                transactions: events.transactions.load(Relaxed),
-                logs_cleaned: events.logs_cleaned.load(Relaxed),
-                log_pages_freed: events.log_pages_freed.load(Relaxed),
-                metadata_repairs: events.metadata_repairs.load(Relaxed),
-                data_repairs: events.data_repairs.load(Relaxed),
-                unrepairable: events.unrepairable.load(Relaxed),
-                dropped_operations: events.dropped_operations.load(Relaxed),
-                retired_pages: engine.retired.lock().len() as u64,
-                known_damage,
-                buffered_bytes: engine.buffer.as_ref().map_or(0, |buffer| buffer.used_bytes()),
-                write_backs: events.write_backs.load(Relaxed),
-            },
+            snapshots: 0,
+            unpaired_bytes: volume.layout.bytes_in(role::UNPAIRED),
+            last_scrub: None,
+            unrepaired: 0,
+            lost_stores: 0,
+            counters: Counters::default(),
+        };
+        if engine.process.is_current() {
+            let failure = volume
+                .media
+                .failure()
+                .map(|why| format!("{} is read-only because {why}", volume.name()));
+            info.read_only_reason = self.0.damage.clone().or(failure);
+            engine.add_history(&mut info);
         }
+        info
+    }
+}
+
+impl Engine {
+    fn describe(&self, member: usize) -> MemberInfo {
+        let (volume, superblock) = (&self.volume, &self.volume.superblock);
+        let info = MemberInfo {
+            size: superblock.member_len(member),
+            dirty_shutdowns_recorded: superblock.members[member].dirty_shutdowns.get(),
+            holds_both_copies: volume.device_of.len() > 1
+                && volume.layout.has_both_copies_on(member),
+            ..MemberInfo::default()
+        };
+        let Some(region) = self.region(member) else { return info };
+        MemberInfo {
+            path: match &region.device {
+                Device::Path(path) => Some(path.clone()),
+                Device::Memory(_) => None,
+            },
+            backing: Some(region.backing),
+            numa_node: region.hardware.numa_node,
+            dirty_shutdowns: region.hardware.dirty_shutdowns(),
+            failures: region.hardware.failures().into_iter().map(String::from).collect(),
+            volatility: region.hardware.volatility.map(String::from),
+            ..info
+        }
+    }
+
+    fn add_history(&self, info: &mut Info) {
+        let (engine, events) = (self, &self.events);
+        let scrubbed = engine.inspect_present(CATALOG, |inode, _| {
+            Ok(catalog::facts(inode).flatten().find_map(|fact| match fact {
+                Fact::Scrubbed { damaged, dirty_shutdowns } => Some((damaged, dirty_shutdowns)),
+                _ => None,
+            }))
+        });
+        let (known_damage, recorded) = scrubbed.ok().flatten().unwrap_or_default();
+        let faults = *engine.faults.lock();
+        for (index, (member, counts)) in info.members.iter_mut().zip(faults.members).enumerate() {
+            if let Some(&recorded) = recorded.get(index) {
+                member.dirty_shutdowns_recorded = recorded;
+            }
+            if faults.last_scrub > crate::os::boot_time() {
+                member.failures.clear();
+            }
+            member.errors = counts.errors.get();
+            member.repairs = counts.repairs.get();
+            member.repairs_since_clean_scrub =
+                member.repairs.saturating_sub(counts.repairs_at_clean_scrub.get());
+        }
+        info.snapshots = engine.snapshots.timeline().snapshots.len();
+        info.last_scrub =
+            (faults.last_scrub != 0).then(|| Time::from_nanos(faults.last_scrub.get()));
+        info.unrepaired = faults.unrepaired.get();
+        info.lost_stores = faults.lost_stores.get();
+        let retired_pages = engine.retired.lock().for_good.len() as u64;
+        info.counters = Counters {
+            operations: engine.lanes.each().map(|lane| lane.operations).sum(),
+            transactions: events.transactions.load(Relaxed),
+            logs_cleaned: events.logs_cleaned.load(Relaxed),
+            log_pages_freed: events.log_pages_freed.load(Relaxed),
+            metadata_repairs: events.metadata_repairs.load(Relaxed),
+            data_repairs: events.data_repairs.load(Relaxed),
+            unrepairable: events.unrepairable.load(Relaxed),
+            dropped_operations: events.dropped_operations.load(Relaxed),
+            retired_pages,
+            known_damage,
+            buffered_bytes: engine.buffer.as_ref().map_or(0, |buffer| buffer.used_bytes()),
+            write_backs: events.write_backs.load(Relaxed),
+        };
     }
 }

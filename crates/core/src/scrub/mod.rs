@@ -67,6 +67,7 @@ impl Pool {
         );
         let (report, suspects, lost_pages) = Default::default();
         let mut scrub = Scrub { pool: self, engine, progress, total, report, suspects, lost_pages };
+        let faults_before = *engine.faults.lock();
         engine.absorb_losses();
         engine.drain_lanes();
         scrub.headers()?;
@@ -88,8 +89,23 @@ impl Pool {
         if engine.may_write() {
             engine.amend_catalog(|op, catalog| op.record(catalog, &fact))?;
         }
+        let repaired = repairs() - before;
+        engine.note_fault(|faults| {
+            faults.last_scrub = engine.clock.now().into();
+            // Another scrub may have ended meanwhile, and taken them off already.
+            faults.unrepaired =
+                faults.unrepaired.get().saturating_sub(faults_before.unrepaired.get()).into();
+            faults.lost_stores =
+                faults.lost_stores.get().saturating_sub(faults_before.lost_stores.get()).into();
+            if repaired == 0 && damaged.is_empty() {
+                faults
+                    .members
+                    .iter_mut()
+                    .for_each(|member| member.repairs_at_clean_scrub = member.repairs);
+            }
+        });
         (scrub.progress)(total, total);
-        Ok(ScrubReport { repaired: repairs() - before, damaged, ..scrub.report })
+        Ok(ScrubReport { repaired, damaged, ..scrub.report })
     }
 }
 
@@ -104,10 +120,11 @@ impl Scrub<'_> {
                     || Stamp::sequence_in(u64::from_le_bytes(word), lane.stamp.lane(), volume.key)
                         .is_some()
             };
-            if !volume.layout.homes.into_iter().all(is_valid) {
+            if let Some(home) = volume.layout.homes.into_iter().find(|&home| !is_valid(home)) {
                 volume.write_commit_word(lane.stamp);
                 volume.fence(Barrier::Repair)?;
                 engine.events.metadata_repairs.fetch_add(1, Relaxed);
+                engine.note_repair(home, "a commit word");
             }
         }
         let superblock = engine.superblock.lock();
@@ -117,6 +134,7 @@ impl Scrub<'_> {
             if engine.may_write() {
                 volume.write_superblocks(&superblock, member..member + 1, Barrier::Adopt)?;
                 engine.events.metadata_repairs.fetch_add(1, Relaxed);
+                engine.note_repair(volume.start_of(member), "a superblock");
             }
         }
         Ok(())
@@ -201,10 +219,13 @@ impl Scrub<'_> {
         drop(guard);
         self.pages(ino, held.into_iter());
         drop(gate);
-        let is_endangered =
-            inode.log.pages().any(|page| engine.volume.is_lost(page.address(), PAGE_SIZE));
-        if is_endangered && engine.clean(Node::any(ino), Motive::Always).is_ok() {
+        let endangered =
+            inode.log.pages().find(|page| engine.volume.is_lost(page.address(), PAGE_SIZE));
+        if let Some(page) = endangered
+            && engine.clean(Node::any(ino), Motive::Always).is_ok()
+        {
             engine.events.metadata_repairs.fetch_add(1, Relaxed);
+            engine.note_repair(page.address(), format_args!("the log of inode {ino}"));
         }
         Ok(true)
     }
@@ -224,8 +245,15 @@ impl Scrub<'_> {
             let bytes = bytes.get_or_insert([0; PAGE_SIZE]);
             match volume.read_page(page, crc, bytes, next) {
                 Health::Sound if volume.redundancy_matches(page, bytes) => {}
-                Health::Sound | Health::Rebuilt => self.engine.repair_page(ino, page, bytes),
-                Health::Lost => _ = (self.suspects.insert(ino), self.lost_pages.insert(page)),
+                Health::Sound => {
+                    let partner = volume.layout.partner(page).unwrap_or(page.address());
+                    self.engine.repair_page(ino, page, partner, bytes);
+                }
+                Health::Rebuilt => self.engine.repair_page(ino, page, page.address(), bytes),
+                Health::Lost => {
+                    self.suspects.insert(ino);
+                    self.lost_pages.insert(page);
+                }
             }
         }
     }
@@ -233,10 +261,11 @@ impl Scrub<'_> {
     /// Moves a page off bad memory, if its bytes can still be had.
     fn evacuate(&self, node: Node, index: u64) -> Result<()> {
         self.engine.absorb_losses();
-        self.engine.maintain(|op| {
+        let old = self.engine.maintain(|op| {
             let held = op.lock(node)?;
             op.inode(held).require_unleased(index..index + 1)?;
-            let state = op.inode(held).file()?.pages.get(index).ok_or(Errno::ESTALE)?.state();
+            let old = op.inode(held).file()?.pages.get(index).ok_or(Errno::ESTALE)?;
+            let state = old.state();
             op.claim = crate::space::Claim::Exchange;
             let mut writer = Writer::new(op, held, SAME_TIME, 0);
             match state {
@@ -246,9 +275,14 @@ impl Scrub<'_> {
                 _ => writer.merge(index, &[])?,
             }
             writer.finish();
-            op.commit()
+            op.commit().map(|()| old.page)
         })?;
         self.engine.events.data_repairs.fetch_add(1, Relaxed);
+        let volume = &self.engine.volume;
+        let partner =
+            volume.layout.partner(old).filter(|_| !volume.is_lost(old.address(), PAGE_SIZE));
+        let what = format_args!("a page of inode {}, by moving it", node.ino);
+        self.engine.note_repair(partner.unwrap_or(old.address()), what);
         Ok(())
     }
 }

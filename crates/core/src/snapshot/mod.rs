@@ -44,9 +44,8 @@ pub struct Snapshots {
     pub gate: RwLock<()>,
     pub views: Mutex<view::ViewCache>,
     directory: Mutex<Option<(Arc<Timeline>, Arc<Inode>)>>,
-    /// The inodes and pages of writable maps, whose stores no snapshot could freeze. One is added
-    /// only under a lane.
-    pub leases: Mutex<Vec<(u64, std::ops::Range<u64>)>>,
+    /// Writable maps, whose stores no snapshot could freeze. One is added only under a lane.
+    pub leases: Mutex<Vec<crate::map::Lease>>,
 }
 
 impl Snapshots {

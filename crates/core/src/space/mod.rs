@@ -58,7 +58,7 @@ impl Allocator {
     pub fn new(volume: &Volume, free: Bitmap, shares: Shares) -> Allocator {
         let layout = &volume.layout;
         let total = layout.allocatable().map(|zone| u64::from(zone.pages.count)).sum::<u64>();
-        let node = |device: &Option<usize>| volume.media.regions()[(*device)?].dax()?.numa_node();
+        let node = |device: &Option<usize>| volume.media.regions()[(*device)?].hardware.numa_node;
         let nodes: Vec<_> = volume.device_of.iter().map(node).collect();
         Allocator {
             map: Mutex::new(FreeMap::new(layout, free)).into(),

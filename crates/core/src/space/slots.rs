@@ -48,8 +48,11 @@ pub fn group_of(ino: u64) -> Page {
 pub struct Slots {
     /// Each group's free slots.
     groups: BTreeMap<Page, SlotSet>,
+    /// The groups that have a free slot which may be used.
     with_room: BTreeSet<Page>,
     free: u64,
+    /// Slots that lie in bad memory. They may be free, but are never taken.
+    bad: BTreeMap<Page, u128>,
 }
 
 impl Slots {
@@ -59,24 +62,49 @@ impl Slots {
     }
 
     pub fn give(&mut self, group: Page, bits: u128) {
-        if let Some(free) = self.groups.get_mut(&group).filter(|_| bits != 0) {
-            if free.bits == 0 {
+        let sound = self.sound(group);
+        if let Some(free) = self.groups.get_mut(&group) {
+            if free.bits & sound == 0 && bits & sound != 0 {
                 self.with_room.insert(group);
             }
             free.bits |= bits;
-            self.free += u64::from(bits.count_ones());
+            self.free += u64::from((bits & sound).count_ones());
+        }
+    }
+
+    fn sound(&self, group: Page) -> u128 {
+        !self.bad.get(&group).copied().unwrap_or(0)
+    }
+
+    /// Never again takes a slot of which either copy lies in a page that `is_bad`.
+    pub fn avoid(&mut self, is_bad: impl Fn(Page) -> bool) {
+        const PER_PAGE: u32 = GROUP_SLOTS as u32 / GROUP_PAGES;
+        let groups = std::mem::take(&mut self.groups);
+        self.with_room.clear();
+        self.free = 0;
+        for free in groups.into_values() {
+            for page in (0..GROUP_PAGES)
+                .filter(|&page| free.group.iter().any(|&first| is_bad(first + page)))
+            {
+                *self.bad.entry(free.group[0]).or_default() |=
+                    ((1 << PER_PAGE) - 1) << (page * PER_PAGE);
+            }
+            self.add_group(free);
         }
     }
 
     /// Takes from the lowest group, so that the others can empty.
     pub fn take(&mut self) -> Option<SlotSet> {
-        let free = self.groups.get_mut(self.with_room.first()?)?;
-        let all = *free;
-        free.take(BATCH as usize).for_each(drop);
-        if free.bits == 0 {
+        let group = *self.with_room.first()?;
+        let sound = self.sound(group);
+        let free = self.groups.get_mut(&group)?;
+        let mut rest = SlotSet { bits: free.bits & sound, ..*free };
+        rest.by_ref().take(BATCH as usize).for_each(drop);
+        if rest.bits == 0 {
             self.with_room.pop_first();
         }
-        let taken = SlotSet { bits: all.bits & !free.bits, ..all };
+        let taken = SlotSet { bits: free.bits & sound & !rest.bits, ..rest };
+        free.bits &= !taken.bits;
         self.free -= u64::from(taken.bits.count_ones());
         Some(taken)
     }
@@ -92,7 +120,8 @@ impl Slots {
         for [group, _] in &empty {
             self.groups.remove(group);
             self.with_room.remove(group);
-            self.free -= GROUP_SLOTS as u64;
+            self.free -= u64::from(self.sound(*group).count_ones());
+            self.bad.remove(group);
         }
         empty
     }

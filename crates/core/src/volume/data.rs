@@ -65,12 +65,21 @@ impl Volume {
 
     #[cold]
     fn rebuild(&self, page: Page, crc: u32, bytes: &mut PageBytes) -> bool {
+        let is_salvaged = |from: Page, bytes: &mut PageBytes| {
+            self.media.salvage(from.address(), bytes);
+            self.media.checksum(bytes) == crc
+        };
+        if is_salvaged(page, bytes) {
+            return true;
+        }
         let Some(partner) = self.layout.partner(page) else { return false };
         if self.layout.protection == Protection::Mirror {
-            return self.media.read_page(partner.page(), bytes, None) == crc;
+            return self.media.read_page(partner.page(), bytes, None) == crc
+                || is_salvaged(partner.page(), bytes);
         }
         let mut error = [0; STRIP_SIZE];
         self.read(partner, &mut error);
+        self.media.salvage(partner, &mut error);
         xor(&mut error, &self.media.parity(bytes));
         // Parity says what changed, and the checksum in which strip.
         (0..PAGE_SIZE).step_by(STRIP_SIZE).any(|strip| {

@@ -129,6 +129,21 @@ impl Layout {
         self.zones.iter().filter(|zone| zone.role == role::ALLOCATABLE)
     }
 
+    /// The bytes in zones of one role.
+    pub fn bytes_in(&self, role: u32) -> u64 {
+        let zones = self.zones.iter().filter(|zone| zone.role == role);
+        zones.map(|zone| u64::from(zone.pages.count) * PAGE).sum()
+    }
+
+    /// Whether some of a mirrored pool has both its copies on `member`.
+    pub fn has_both_copies_on(&self, member: usize) -> bool {
+        let is_on_it =
+            |address: Address| self.zone(address.page()).is_some_and(|zone| zone.member == member);
+        let pairs = self.allocatable().map(|zone| [zone.pages.first.address(), zone.partner]);
+        self.protection == Protection::Mirror
+            && pairs.chain([self.homes]).any(|pair| pair.into_iter().all(is_on_it))
+    }
+
     /// The zone that holds `page`.
     #[inline]
     pub fn zone(&self, page: Page) -> Option<&Zone> {

@@ -1,14 +1,15 @@
 //! Finds the superblocks, and checks that the devices are exactly one pool's members.
 
+use super::source;
 use crate::error::refuse;
 use crate::format::*;
 use crate::media::{Access, Backing, Device, Region};
-use crate::{Escaped, PoolError};
+use crate::{PoolError, PoolErrorKind, Protection};
 use std::cmp::Reverse;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use zerocopy::{FromZeros, IntoBytes};
+
+/// Foreign data is looked for in this much at each place.
+const INSPECTED: u64 = 1 << 20;
 
 /// The valid superblock at `offset`, if there is one.
 pub fn superblock_at(region: &Region, offset: u64) -> Option<Superblock> {
@@ -44,12 +45,55 @@ pub fn open_all(devices: &[Device], access: Access) -> Result<Vec<Region>, PoolE
     devices.iter().map(|device| device.open(access)).collect()
 }
 
+/// Opens the devices and their siblings. If `degraded`, it does without one that is dead, blank or
+/// stale, provided that a mirror is left which lacks just one member.
+pub fn gather(
+    devices: &[Device],
+    access: Access,
+    degraded: bool,
+) -> Result<Vec<Region>, PoolError> {
+    let open = |devices: &[Device]| {
+        let mut regions = open_all(devices, access)?;
+        add_dax_siblings(&mut regions, access)?;
+        Ok::<_, PoolError>(regions)
+    };
+    if !degraded {
+        return open(devices);
+    }
+    let identified = |devices: &[Device]| {
+        let regions = open(devices)?;
+        identify(&regions, true).map(|(_, device_of)| (regions, device_of))
+    };
+    let error = match identified(devices) {
+        Ok((regions, _)) => return Ok(regions),
+        Err(error) if error.kind == PoolErrorKind::Busy => return Err(error),
+        Err(error) => error,
+    };
+    for left_out in 0..devices.len() {
+        let others = [&devices[..left_out], &devices[left_out + 1..]].concat();
+        let Ok((regions, device_of)) = identified(&others) else { continue };
+        // A device of another pool is a mistake in the source, and not a failure.
+        let found = devices[left_out].open(Access::Peek).ok().as_ref().and_then(find_superblock);
+        let ours = find_superblock(&regions[0]);
+        let is_unfit = found.zip(ours).is_none_or(|(found, ours)| {
+            found.pool_id == ours.pool_id
+                && (found.version < ours.oldest_usable_version
+                    || error.kind == PoolErrorKind::Truncated)
+        });
+        if is_unfit && device_of.contains(&None) {
+            ::log::warn!("going on without {}: {error}", devices[left_out]);
+            return Ok(regions);
+        }
+    }
+    Err(error)
+}
+
 /// Adds the dax devices that belong with those in `regions`, since their numbers change at boot.
-pub fn add_dax_siblings(regions: &mut Vec<Region>, access: Access) -> Result<(), PoolError> {
+fn add_dax_siblings(regions: &mut Vec<Region>, access: Access) -> Result<(), PoolError> {
     let known =
         regions.iter().find(|region| region.backing == Backing::DevDax).and_then(find_superblock);
     if let Some(known) = known.filter(|known| known.members().len() > regions.len()) {
-        for (device, found) in pools_in("/dev", "dax") {
+        for (device, found) in source::dax_pools() {
             if found.pool_id == known.pool_id
                 && !regions.iter().any(|region| region.device.is(&device))
             {
@@ -65,7 +109,8 @@ pub fn identify(
     regions: &[Region],
     degraded: bool,
 ) -> Result<(Superblock, Vec<Option<usize>>), PoolError> {
-    let found = regions.iter().map(readable_superblock).collect::<Result<Vec<_>, _>>()?;
+    let found = regions.iter().map(|region| readable_superblock(region, regions.len() == 1));
+    let found = found.collect::<Result<Vec<_>, _>>()?;
     let ours = found.iter().filter(|superblock| superblock.pool_id == found[0].pool_id);
     // A device that an interrupted grow prepared has the old version, and one member more.
     let newest =
@@ -83,7 +128,8 @@ pub fn identify(
             let other = &regions[other].device;
             refuse!(
                 Members,
-                "{device} repeats {other}: both are member {member} of pool {pool}; leave one out"
+                "{device} repeats {other}: both are member {} of pool {pool}; leave one out",
+                member + 1
             );
         }
         if own.version < newest.oldest_usable_version {
@@ -108,20 +154,38 @@ pub fn identify(
         }
     }
     let missing = device_of.iter().filter(|device| device.is_none()).count();
-    if let Some(member) =
-        device_of.iter().position(Option::is_none).filter(|_| !degraded || missing > 1)
+    let is_mirror = newest.protection == Protection::Mirror as u32;
+    if let Some(member) = device_of.iter().position(Option::is_none)
+        && !(degraded && is_mirror && missing == 1)
     {
-        let (count, device) = (device_of.len(), &regions[0].device);
+        let present = (1..).zip(&device_of).filter_map(|(number, device)| {
+            Some(format!("{} is member {number}", regions[(*device)?].device))
+        });
+        let (number, count, present) =
+            (member + 1, device_of.len(), present.collect::<Vec<_>>().join(", "));
         refuse!(
             Members,
-            "member {member} of the {count} in pool {pool} ({device}) is missing; name every device, \
-             separated by commas (a mirrored pool opens read-only without one, with \"degraded\")"
+            "member {number} of {count} of pool {pool} is missing, and {present}; name every \
+             device, separated by commas (only a mirrored pool opens without one, read-only and \
+             with \"degraded\")"
         );
     }
     Ok((newest, device_of))
 }
 
-fn readable_superblock(region: &Region) -> Result<Superblock, PoolError> {
+/// Whether it has only zeros wherever a pool, a file system or a partition table leaves its mark.
+pub fn is_blank(region: &Region) -> bool {
+    let len = region.len();
+    let mut bytes = vec![0; INSPECTED.min(len) as usize];
+    let last = len - bytes.len() as u64;
+    [0, last].into_iter().chain(backup_offsets(len)).all(|offset| {
+        region.read(offset.min(last), &mut bytes);
+        bytes.iter().all(|&byte| byte == 0)
+    })
+}
+
+/// Only a blank device that was named `alone` gets the advice to format.
+fn readable_superblock(region: &Region, alone: bool) -> Result<Superblock, PoolError> {
     let device = &region.device;
     let Some(superblock) = find_superblock(region) else {
         let mut magic = [0; MAGIC.len()];
@@ -131,16 +195,18 @@ fn readable_superblock(region: &Region) -> Result<Superblock, PoolError> {
         match (magic == MAGIC, region.len() < PAGE_SIZE as u64) {
             (true, true) => refuse!(Truncated, "{device} is truncated; restore a whole copy"),
             (true, false) => {
-                refuse!(
-                    Damaged,
-                    "{device} has lost both superblocks; restore it from a backup or, if mkfs was \
-                 interrupted, format it again with -f"
-                )
+                refuse!(Damaged, "{device} has lost both superblocks; restore it from a backup")
             }
-            _ => refuse!(
+            _ if !is_blank(region) => refuse!(
                 Unformatted,
-                "{device} holds no pmfs pool; format it with \"pmfs mkfs {device}\""
+                "{device} holds other data, or a pmfs pool that has lost both superblocks; check \
+                 the name, and the order of the arguments"
             ),
+            _ if alone => refuse!(
+                Unformatted,
+                "{device} is blank and holds no pmfs pool; format it with \"pmfs mkfs {device}\""
+            ),
+            _ => refuse!(Members, "{device} is blank, and so is no member of the pool"),
         }
     };
     let (version, features) = (superblock.format_version.get(), superblock.required_features.get());
@@ -152,57 +218,4 @@ fn readable_superblock(region: &Region) -> Result<Superblock, PoolError> {
         );
     }
     Ok(superblock)
-}
-
-/// The pools among the entries of `directory` whose names start with `prefix`.
-fn pools_in(directory: &str, prefix: &str) -> Vec<(Device, Superblock)> {
-    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    let candidates = entries.filter(|entry| {
-        entry.file_name().as_bytes().starts_with(prefix.as_bytes())
-            && entry.file_type().is_ok_and(|kind| !kind.is_symlink())
-    });
-    let probe =
-        |device: Device| Some((device.clone(), find_superblock(&device.open(Access::Peek).ok()?)?));
-    candidates.map(|entry| Device::Path(entry.path())).filter_map(probe).collect()
-}
-
-impl Device {
-    /// Reads a source as users write it: a path, several joined by `,` or `:`, or `UUID=…` or
-    /// `LABEL=…`, which search the dax devices and `/dev/shm`. In an fstab, `pmfs:` may come first.
-    pub fn resolve(source: &OsStr) -> Result<Vec<Device>, PoolError> {
-        let text = source.as_bytes();
-        let path = |bytes: &[u8]| Device::Path(OsStr::from_bytes(bytes).into());
-        if Path::new(source).exists() {
-            return Ok(vec![path(text)]);
-        }
-        let text = text.strip_prefix(b"pmfs:").unwrap_or(text);
-        let (uuid, label) = (text.strip_prefix(b"UUID="), text.strip_prefix(b"LABEL="));
-        if uuid.is_none() && label.is_none() {
-            let separator = if text.contains(&b',') { b',' } else { b':' };
-            return Ok(text
-                .split(|&byte| byte == separator)
-                .filter(|part| !part.is_empty())
-                .map(path)
-                .collect());
-        }
-        let mut found = [pools_in("/dev", "dax"), pools_in("/dev/shm", "")].concat();
-        found.retain(|(_, pool)| {
-            uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(pool.uuid().as_bytes()))
-                || label.is_some_and(|label| !label.is_empty() && label == pool.label().as_bytes())
-        });
-        let source = Escaped(text);
-        let Some((device, first)) = found.first() else {
-            refuse!(
-                NotFound,
-                "no dax device or file in /dev/shm has {source}; name the pool by its path"
-            );
-        };
-        if let Some((other, _)) = found.iter().find(|(_, pool)| pool.pool_id != first.pool_id) {
-            refuse!(
-                Members,
-                "two pools have {source}, on {device} and {other}; use UUID= or a path"
-            );
-        }
-        Ok(found.into_iter().map(|(device, _)| device).collect())
-    }
 }

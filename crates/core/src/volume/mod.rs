@@ -1,16 +1,18 @@
 //! A pool's devices as one range of addresses, with its superblock and chunk table.
 
 mod data;
+mod faults;
 mod layout;
 pub(crate) mod members;
 pub(crate) mod plan;
+mod source;
 
 pub(crate) use data::Health;
 pub use layout::{Layout, Protection, Zone};
 
 use crate::error::{PoolError, Result, refuse};
 use crate::format::*;
-use crate::media::{Access, Barrier, Durability, Media, Region, Stretch};
+use crate::media::{Access, Barrier, Durability, Media, Stretch, Vacancy};
 use crate::{Device, OpenOptions};
 use zerocopy::IntoBytes;
 
@@ -25,22 +27,18 @@ pub struct Volume {
     pub device_of: Vec<Option<usize>>,
     /// The pool's key.
     pub key: Key,
+    name: String,
 }
 
 impl Volume {
-    /// Opens and locks the devices, and writes nothing.
+    /// Opens and locks the devices, and writes nothing but the opener's records.
     pub fn open(devices: &[Device], options: &OpenOptions) -> Result<Volume, PoolError> {
-        let mut regions = Volume::regions(devices, options)?;
-        let (superblock, device_of) = members::identify(&regions, options.degraded)?;
-        let name = &devices[0];
-        if device_of.contains(&None)
-            && !(options.read_only && superblock.protection == Protection::Mirror as u32)
-        {
-            refuse!(
-                Members,
-                "a member of {name} is missing, and only a mirrored pool opens without one, read-only"
-            );
-        }
+        let access = if options.read_only { Access::Read } else { Access::Write }(options.wait);
+        let degraded = options.degraded && options.read_only;
+        let mut regions = members::gather(devices, access, degraded)?;
+        let vacancy = Vacancy::wait(&regions, options.wait)?;
+        let (mut superblock, mut device_of) = members::identify(&regions, degraded)?;
+        let name = &regions[0].device;
         if superblock.read_only_features != 0 && !options.read_only {
             refuse!(
                 NewerFormat,
@@ -53,14 +51,15 @@ impl Volume {
             }
         }
         for region in &mut regions {
-            if options.no_msync && region.durability == Durability::Msync {
-                region.durability = Durability::Process;
+            if options.no_msync && region.method == Durability::Msync {
+                region.method = Durability::Process;
             }
-            if options.require_durable && !region.durability.survives_power_cut() {
+            if options.require_durable && !region.durability().survives_power_cut() {
                 let (device, backing) = (&region.device, region.backing);
+                let why = region.hardware.volatility.unwrap_or("msync is turned off");
                 refuse!(
                     Volatile,
-                    "{device} ({backing}) is volatile and would not survive a power cut; use persistent memory, or drop require_durable"
+                    "{device} ({backing}) is volatile and would not survive a power cut: {why}; use persistent memory, or drop require_durable"
                 );
             }
             if !options.read_only {
@@ -68,18 +67,16 @@ impl Volume {
                 region.reserve(region.len())?;
             }
         }
+        if !options.read_only {
+            vacancy.claim(&mut regions)?;
+            // Another opener may have come and gone since the first look.
+            (superblock, device_of) = members::identify(&regions, degraded)?;
+        }
         Volume::assemble(
             Media::new(regions, options.routine, options.tap.clone())?,
             superblock,
             device_of,
         )
-    }
-
-    fn regions(devices: &[Device], options: &OpenOptions) -> Result<Vec<Region>, PoolError> {
-        let access = if options.read_only { Access::Read } else { Access::Write }(options.wait);
-        let mut regions = members::open_all(devices, access)?;
-        members::add_dax_siblings(&mut regions, access)?;
-        Ok(regions)
     }
 
     pub(crate) fn assemble(
@@ -105,12 +102,34 @@ impl Volume {
             }
         };
         media.arrange(superblock.spans().iter().map(stretch).collect());
-        Ok(Volume { media, layout, key: Key(superblock.key.get()), superblock, device_of })
+        let names: Vec<_> =
+            media.regions().iter().map(|region| region.device.to_string()).collect();
+        let name = names.join(",");
+        Ok(Volume { media, layout, key: Key(superblock.key.get()), superblock, device_of, name })
     }
 
-    /// The first device, for messages.
-    pub fn name(&self) -> &Device {
-        &self.media.regions()[0].device
+    /// The pool as a command takes it, for messages.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The device that holds an address, for messages.
+    pub fn device_at(&self, address: Address) -> String {
+        self.locate(address).map_or(self.name.clone(), |(member, _)| self.device_name(member))
+    }
+
+    /// A member's device, for messages.
+    pub fn device_name(&self, member: usize) -> String {
+        match self.device_of[member] {
+            Some(device) => self.media.regions()[device].device.to_string(),
+            None => format!("the missing member {}", member + 1),
+        }
+    }
+
+    /// The address of a member's first byte.
+    pub(crate) fn start_of(&self, member: usize) -> Address {
+        let zone = self.layout.zones.iter().find(|zone| zone.member == member);
+        zone.map_or(Address(0), |zone| zone.pages.first.address())
     }
 
     /// The member that holds an address, and the offset in it.
@@ -156,6 +175,13 @@ impl Volume {
     /// Whether any of the bytes is missing, listed as bad, or has raised SIGBUS.
     pub fn is_lost(&self, address: Address, len: usize) -> bool {
         self.media.is_lost(address..address + len)
+    }
+
+    /// Whether any of the bytes is lost only until the next open, which will find what they held.
+    pub(crate) fn is_out_of_reach(&self, address: Address, len: usize) -> bool {
+        let overlaps =
+            |bad: std::ops::Range<Address>| bad.start < address + len && address < bad.end;
+        self.is_lost(address, len) && !self.media.defects().any(overlaps)
     }
 
     /// Each of a member's two superblocks, if it is valid.

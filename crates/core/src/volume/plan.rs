@@ -17,8 +17,9 @@ pub struct Addition {
 /// Runs of chunks, by their numbers in the pool.
 type Runs = VecDeque<Range<u32>>;
 
-/// Adds spans and zones for `additions` to the superblock. Twins and parity come from the new
-/// space alone, on another member where the additions have several.
+/// Adds spans and zones for `additions` to the superblock. Parity comes from the new space alone, on
+/// another member where the additions have several. In a pool of several members a twin always lies
+/// on another one, and what finds no partner is left for the next growth.
 pub fn extend(
     superblock: &mut Superblock,
     protection: Protection,
@@ -26,7 +27,12 @@ pub fn extend(
 ) -> Result<(), PoolError> {
     let chunk = u64::from(superblock.chunk_size.get());
     let (mut spans, mut zones) = (superblock.spans().to_vec(), superblock.zones().to_vec());
-    let mut usable = Vec::new();
+    let mut usable = vec![Runs::new(); superblock.members().len()];
+    for unpaired in zones.extract_if(.., |zone| zone.role == role::UNPAIRED) {
+        let first = unpaired.first_chunk.get();
+        let member = member_at(&spans, u64::from(first) * chunk);
+        usable[member].push_back(first..first + unpaired.chunks.get());
+    }
     for Addition { member, bytes } in additions {
         let (start, len) =
             (spans.iter().map(|span| span.len.get()).sum::<u64>(), bytes.end - bytes.start);
@@ -39,7 +45,7 @@ pub fn extend(
             len: len.into(),
         });
         let number = |offset: u64| ((start + offset - bytes.start) / chunk) as u32;
-        let mut runs = Runs::new();
+        let runs = &mut usable[*member];
         let mut next = number(bytes.start);
         for header in header_offsets(bytes).map(number) {
             zones.push(zone(header..header + 1, role::HEADER, 0));
@@ -48,8 +54,12 @@ pub fn extend(
         }
         runs.push_back(next..number(bytes.end));
         runs.retain(|run| !run.is_empty());
-        usable.push(runs);
     }
+    if protection == Protection::Mirror && usable.len() > 1 {
+        zones
+            .extend(take_unpaired(&mut usable).into_iter().map(|run| zone(run, role::UNPAIRED, 0)));
+    }
+    usable.retain(|runs| !runs.is_empty());
 
     let (data, redundancy) = divide(protection, usable);
     zones.extend(redundancy.iter().map(|run| zone(run.clone(), role::REDUNDANCY, 0)));
@@ -83,9 +93,33 @@ pub fn header_offsets(bytes: &Range<u64>) -> impl Iterator<Item = u64> {
     offsets.into_iter().rev()
 }
 
+fn member_at(spans: &[Span], address: u64) -> usize {
+    let mut end = 0;
+    let span = spans.iter().find(|span| {
+        end += span.len.get();
+        address < end
+    });
+    span.map_or(0, |span| span.member.get() as usize)
+}
+
+fn total(runs: &Runs) -> u32 {
+    runs.iter().map(|run| run.len() as u32).sum()
+}
+
+/// Leaves an even number of chunks, and no member with more than half of them. Then no chunk in the
+/// first half lies on the same member as its counterpart in the second.
+fn take_unpaired(members: &mut [Runs]) -> Runs {
+    let all: u32 = members.iter().map(total).sum();
+    let Some(largest) = members.iter_mut().max_by_key(|runs| total(runs)) else {
+        return Runs::new();
+    };
+    let excess = (2 * total(largest)).saturating_sub(all).max(all % 2);
+    let kept = take(largest, total(largest) - excess);
+    std::mem::replace(largest, kept)
+}
+
 /// Splits the members' chunks into data and redundancy, in the order in which they pair up.
 fn divide(protection: Protection, members: Vec<Runs>) -> (Runs, Runs) {
-    let total = |runs: &Runs| runs.iter().map(|run| run.len() as u32).sum::<u32>();
     match protection {
         Protection::Checksums => (members.into_iter().flatten().collect(), Runs::new()),
         Protection::Mirror => {

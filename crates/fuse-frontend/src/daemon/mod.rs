@@ -122,7 +122,7 @@ fn announce(pool: &Pool, source: &OsStr, point: &MountPoint) {
         log::warn!("{source} is read-only: {reason}");
     }
     let recovered = if info.recovered { "recovered and " } else { "" };
-    log::info!("{recovered}mounted {source} on {point}: {}", info.durability.describe());
+    log::info!("{recovered}mounted {source} on {point}: {}", info.guarantee());
 }
 
 /// Returns after an unmount or a signal.

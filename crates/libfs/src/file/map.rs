@@ -11,14 +11,15 @@ use super::File;
 impl File {
     /// Borrows up to `len` bytes at `offset` from the pool, verified but not copied.
     ///
-    /// They stay valid and unchanged while they are held, whatever happens to the file.
+    /// They stay valid and unchanged while they are held, whatever happens to the file. If their
+    /// memory fails meanwhile, loading them raises SIGBUS, as with any map.
     pub fn borrow_at(&self, offset: u64, len: u64) -> io::Result<Borrowed> {
         Ok(Borrowed(self.pool().borrow(self.readable()?, offset, len)?))
     }
 
     /// Maps a range as one read-only slice, which later writes to the file do not change.
     ///
-    /// The range must lie within the file and not be empty (EINVAL).
+    /// The range must lie within the file and not be empty (EINVAL). Holes take no space.
     pub fn map(&self, offset: u64, len: u64) -> io::Result<Map> {
         Ok(Map(self.pool().map(self.mappable(false)?, offset, len)?))
     }

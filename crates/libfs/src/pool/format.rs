@@ -114,7 +114,8 @@ impl GrowOptions {
         Self::default()
     }
 
-    /// The new size of the pool's last file, or the size of the added files that do not exist yet.
+    /// The new size of the pool's last file, and in a mirrored pool of every smaller one; or the
+    /// size of the added files that do not exist yet.
     pub fn size(&mut self, bytes: u64) -> &mut Self {
         self.0.size = Some(bytes);
         self

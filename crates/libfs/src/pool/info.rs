@@ -1,6 +1,7 @@
 //! Describing a pool.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 use std::{fmt, io};
 
 use super::{Pmfs, Protection};
@@ -31,6 +32,10 @@ pub struct Info {
     pub recovered: bool,
     /// The size of the write buffer.
     pub write_buffer: Option<u64>,
+    /// When the last complete scrub ended.
+    pub last_scrub: Option<SystemTime>,
+    /// Space of a mirrored pool that is unused, since no other device has room for its second copy.
+    pub unpaired_bytes: u64,
     /// Operations, cleaning and repairs.
     pub counters: Counters,
 }
@@ -47,6 +52,12 @@ pub struct DeviceInfo {
     pub numa_node: Option<u32>,
     /// How often its NVDIMMs have failed to flush on power loss, since formatting or the last scrub.
     pub new_dirty_shutdowns: Option<u64>,
+    /// The damaged copies found on it, over the pool's whole life.
+    pub errors: u64,
+    /// Those of them that were mended.
+    pub repairs: u64,
+    /// Whether a mirrored pool has both copies of something on it, and so would not survive its loss.
+    pub holds_both_copies: bool,
 }
 
 /// How operations are made durable.
@@ -61,12 +72,18 @@ pub enum Durability {
     Msync,
     /// They outlive the process, but not the machine.
     Process,
+    /// A [write buffer](crate::PoolOptions::write_buffer) keeps writes until they are synced, and any
+    /// crash loses them.
+    Buffered {
+        /// Whether what has been synced survives a power cut, or only a crash of the process.
+        synced_survives_power_cut: bool,
+    },
 }
 
 impl Durability {
     /// Whether a finished operation survives a power cut.
     pub fn survives_power_cut(self) -> bool {
-        self != Self::Process
+        matches!(self, Self::Flush | Self::Fence | Self::Msync)
     }
 }
 
@@ -78,6 +95,13 @@ impl fmt::Display for Durability {
             Self::Fence => pmfs_core::Durability::Fence,
             Self::Msync => pmfs_core::Durability::Msync,
             Self::Process => pmfs_core::Durability::Process,
+            Self::Buffered { synced_survives_power_cut } => {
+                let event =
+                    if *synced_survives_power_cut { "a power cut" } else { "a process crash" };
+                return f.pad(&format!(
+                    "any crash loses buffered writes; what has been synced survives {event}"
+                ));
+            }
         };
         f.pad(core.describe())
     }
@@ -137,11 +161,11 @@ pub struct Usage {
     pub metadata: u64,
     /// What only snapshots hold.
     pub snapshots: u64,
-    /// Mirrors and parity.
+    /// Mirrors and parity, and space that waits for a mirror.
     pub redundancy: u64,
     /// Bad pages.
     pub retired: u64,
-    /// Kept back so that a full pool can be emptied.
+    /// Kept back so that a full pool can be emptied, and for a new file's metadata.
     pub reserve: u64,
     /// Free for writes.
     pub available: u64,
@@ -149,13 +173,16 @@ pub struct Usage {
 
 /// # Information
 impl Pmfs {
-    /// Describes the pool.
+    /// Describes the pool. In a forked child it is read-only, and has no counts.
     pub fn info(&self) -> Info {
         let info = self.core().info();
         let device = |member: pmfs_core::MemberInfo| DeviceInfo {
             path: member.path,
             size: member.size,
             numa_node: member.numa_node,
+            errors: member.errors,
+            repairs: member.repairs,
+            holds_both_copies: member.holds_both_copies,
             new_dirty_shutdowns: member
                 .dirty_shutdowns
                 .map(|now| now.saturating_sub(member.dirty_shutdowns_recorded)),
@@ -166,6 +193,9 @@ impl Pmfs {
             format_version: info.format_version,
             protection: Protection::from_core(info.protection),
             durability: match info.durability {
+                synced if info.buffer_size.is_some() => {
+                    Durability::Buffered { synced_survives_power_cut: synced.survives_power_cut() }
+                }
                 pmfs_core::Durability::Flush => Durability::Flush,
                 pmfs_core::Durability::Fence => Durability::Fence,
                 pmfs_core::Durability::Msync => Durability::Msync,
@@ -177,6 +207,8 @@ impl Pmfs {
             read_only_reason: info.read_only_reason,
             recovered: info.recovered,
             write_buffer: info.buffer_size,
+            last_scrub: info.last_scrub.map(SystemTime::from),
+            unpaired_bytes: info.unpaired_bytes,
             counters: Counters {
                 operations: info.counters.operations,
                 transactions: info.counters.transactions,
@@ -197,7 +229,7 @@ impl Pmfs {
         }
     }
 
-    /// How full the pool is.
+    /// How full the pool is. In a forked child every figure is zero.
     pub fn space(&self) -> Space {
         let pmfs_core::Space { total_bytes, free_bytes, available_bytes, inodes, free_inodes } =
             self.core().space();
@@ -211,7 +243,7 @@ impl Pmfs {
             data: usage.data,
             metadata: usage.logs + usage.slots + usage.headers,
             snapshots: usage.snapshots,
-            redundancy: usage.redundancy,
+            redundancy: usage.redundancy + usage.unpaired,
             retired: usage.retired,
             reserve: usage.reserve,
             available: usage.available,

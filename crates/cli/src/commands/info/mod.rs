@@ -1,3 +1,4 @@
+mod alerts;
 mod report;
 mod text;
 
@@ -8,20 +9,22 @@ use pmfs_core::{Device, OpenOptions, Pool, PoolError, PoolErrorKind};
 use super::{SUCCESS, UNHEALTHY};
 use crate::output::{self, Format};
 use crate::target::{Access, Connection, Target};
-use report::{Alert, Report};
+use alerts::{Alert, Kind};
+use report::Report;
 
 /// Describe a pool: devices, durability, space by use, counters and health
 ///
-/// No byte of the pool changes. Counters start at zero when a pool is opened, so they tell most
-/// about a mount.
+/// No byte of the pool changes. Each device's errors and repairs are kept in the pool. The other
+/// counters start at zero when it is opened, so they tell most about a mount.
 #[derive(Args)]
 pub struct Info {
     #[command(flatten)]
     target: Target,
     /// Print only the health, and exit with 3 if the pool needs attention
     ///
-    /// It does if damage is known, a member is missing, or an NVDIMM counts more dirty shutdowns
-    /// than at the last scrub. This is quick and reads no file: "pmfs scrub" searches for damage.
+    /// It does if it is full, damage is known or was repaired since the last clean scrub, a member
+    /// is missing or holds both copies of a mirror, stores through mmap were lost, or an NVDIMM had
+    /// a dirty shutdown since the last scrub. This is quick and reads no file: "pmfs scrub" searches for damage.
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -56,8 +59,8 @@ impl Info {
 /// A pool too ill to open is an alert; any other failure is the command's own.
 fn alert_for(error: anyhow::Error) -> Result<Alert> {
     let kind = match error.downcast_ref::<PoolError>().map(|error| error.kind) {
-        Some(PoolErrorKind::Members) => Alert::MISSING_MEMBER,
-        Some(PoolErrorKind::Damaged | PoolErrorKind::Truncated) => Alert::DAMAGE,
+        Some(PoolErrorKind::Members) => Kind::MissingMember,
+        Some(PoolErrorKind::Damaged | PoolErrorKind::Truncated) => Kind::Damage,
         _ => return Err(error),
     };
     Ok(Alert { kind, message: error.to_string() })

@@ -2,10 +2,12 @@
 
 use std::io;
 
+use chrono::SecondsFormat;
 use pmfs_core::{Backing, Durability, Info, MemberInfo, Usage};
 use serde::Serialize;
 
-use crate::output::{count, shown};
+use super::alerts::{self, Alert};
+use crate::output::{shown, timestamp};
 use crate::target::Connection;
 
 #[derive(Serialize)]
@@ -17,7 +19,7 @@ pub struct Report {
     pub members: Vec<Member>,
     pub durability: &'static str,
     #[serde(skip)]
-    pub durability_in_words: &'static str,
+    pub durability_in_words: String,
     pub survives_power_cut: bool,
     pub copy_routine: String,
     pub mounted: bool,
@@ -29,10 +31,13 @@ pub struct Report {
     pub total_bytes: u64,
     pub free_bytes: u64,
     pub available_bytes: u64,
+    /// Of a mirrored pool: unused, since no other member has room for the second copy.
+    pub unpaired_bytes: u64,
     pub inodes: u64,
     pub snapshots: usize,
     pub usage: Option<BytesByUse>,
     pub counters: Counters,
+    pub last_scrub: Option<String>,
     pub alerts: Vec<Alert>,
 }
 
@@ -44,6 +49,9 @@ pub struct Member {
     pub backing: Option<&'static str>,
     pub numa_node: Option<u32>,
     pub dirty_shutdowns: Option<u64>,
+    /// Over the pool's whole life.
+    pub errors: u64,
+    pub repairs: u64,
 }
 
 /// Declares a struct of numbers that is filled from the like-named fields of one of the core's.
@@ -63,22 +71,10 @@ macro_rules! figures {
 }
 
 figures!(BytesByUse from Usage:
-    data, logs, slots, snapshots, redundancy, headers, retired, reserve, available);
+    data, logs, slots, snapshots, redundancy, headers, unpaired, retired, reserve, available);
 figures!(Counters from pmfs_core::Counters:
     operations, transactions, logs_cleaned, log_pages_freed, metadata_repairs, data_repairs,
     unrepairable, dropped_operations, retired_pages, known_damage, buffered_bytes, write_backs);
-
-#[derive(Serialize)]
-pub struct Alert {
-    pub kind: &'static str,
-    pub message: String,
-}
-
-impl Alert {
-    pub const DAMAGE: &str = "damage";
-    pub const MISSING_MEMBER: &str = "missing_member";
-    pub const DIRTY_SHUTDOWN: &str = "dirty_shutdown";
-}
 
 impl Report {
     /// Everything but `usage`, which is slow.
@@ -86,14 +82,16 @@ impl Report {
         let (info, space) = pool.info()?;
         let mounted = matches!(pool, Connection::Mounted(_));
         Ok(Self {
-            alerts: alerts(&info.members, &info.counters, info.read_only_reason.as_deref()),
+            alerts: alerts::of_pool(&info, &space),
             label: shown(&info.label),
             format_version: info.format_version,
             protection: info.protection.to_string(),
             members: info.members.iter().map(Member::from).collect(),
             durability: durability_word(&info),
-            durability_in_words: info.durability.describe(),
-            survives_power_cut: info.durability.survives_power_cut(),
+            durability_in_words: info.guarantee(),
+            survives_power_cut: info.survives_power_cut(),
+            unpaired_bytes: info.unpaired_bytes,
+            last_scrub: info.last_scrub.map(|time| timestamp(time, SecondsFormat::Secs)),
             copy_routine: info.routine.to_string(),
             mounted,
             read_only: mounted && info.read_only,
@@ -134,71 +132,8 @@ impl From<&MemberInfo> for Member {
             }),
             numa_node: member.numa_node,
             dirty_shutdowns: member.dirty_shutdowns,
+            errors: member.errors,
+            repairs: member.repairs,
         }
-    }
-}
-
-fn alerts(
-    members: &[MemberInfo],
-    counters: &pmfs_core::Counters,
-    read_only_reason: Option<&str>,
-) -> Vec<Alert> {
-    let mut alerts = Vec::new();
-    let mut raise = |kind, message| alerts.push(Alert { kind, message });
-    for (number, member) in (1..).zip(members) {
-        let Some(path) = &member.path else {
-            let message = format!("member {number} of {} is missing", members.len());
-            raise(Alert::MISSING_MEMBER, format!("{message}; bring it back, or export the pool"));
-            continue;
-        };
-        let recorded = member.dirty_shutdowns_recorded;
-        if let Some(now) = member.dirty_shutdowns.filter(|&now| now > recorded) {
-            let message = format!("{}: dirty shutdowns rose from {recorded} to {now}", shown(path));
-            raise(
-                Alert::DIRTY_SHUTDOWN,
-                format!("{message}, so writes may be lost; run \"pmfs scrub\""),
-            );
-        }
-    }
-    if let Some(reason) = read_only_reason.filter(|_| members.iter().all(|m| m.path.is_some())) {
-        raise(Alert::DAMAGE, format!("the pool is read-only: {reason}"));
-    }
-    if counters.known_damage > 0 {
-        let files = count(counters.known_damage, "damaged file");
-        raise(
-            Alert::DAMAGE,
-            format!("the last scrub found {files}; restore or delete, and scrub again"),
-        );
-    } else if counters.unrepairable > 0 {
-        let faults = count(counters.unrepairable, "fault");
-        raise(
-            Alert::DAMAGE,
-            format!("{faults} could not be repaired; \"pmfs scrub\" lists the files"),
-        );
-    }
-    alerts
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_rise_in_dirty_shutdowns_is_an_alert() {
-        let kinds = |now, recorded| {
-            let member = MemberInfo {
-                path: Some("/dev/dax0.0".into()),
-                size: 1 << 30,
-                backing: Some(Backing::DevDax),
-                numa_node: None,
-                dirty_shutdowns: now,
-                dirty_shutdowns_recorded: recorded,
-            };
-            let alerts = alerts(&[member], &Default::default(), None);
-            alerts.iter().map(|alert| alert.kind).collect::<Vec<_>>()
-        };
-        assert_eq!(kinds(Some(3), 2), [Alert::DIRTY_SHUTDOWN]);
-        assert!(kinds(Some(2), 2).is_empty());
-        assert!(kinds(None, 2).is_empty());
     }
 }

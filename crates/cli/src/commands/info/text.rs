@@ -1,6 +1,7 @@
 //! The report, for people.
 
-use super::report::{Alert, BytesByUse, Counters, Member, Report};
+use super::alerts::Alert;
+use super::report::{BytesByUse, Counters, Member, Report};
 use crate::output::{count, size};
 
 fn row(label: &str, value: impl std::fmt::Display) -> String {
@@ -12,9 +13,13 @@ pub fn outline(report: &Report) -> Vec<String> {
     rows.extend((!report.label.is_empty()).then(|| row("Label", &report.label)));
     rows.extend(report.members.iter().map(|member| row("Device", describe(member))));
     rows.push(row("Protection", &report.protection));
-    rows.push(row("Durability", report.durability_in_words));
+    rows.push(row("Durability", &report.durability_in_words));
     let (available, total) = (size(report.available_bytes), size(report.total_bytes));
     rows.push(row("Space", format!("{available} available of {total}")));
+    if report.unpaired_bytes > 0 {
+        let unused = size(report.unpaired_bytes);
+        rows.push(row("Unused", format!("{unused}, until another device has room to mirror it")));
+    }
     rows
 }
 
@@ -35,6 +40,7 @@ pub fn full(report: &Report) -> Vec<String> {
         ));
     }
     rows.extend(counters(&report.counters));
+    rows.push(row("Last scrub", report.last_scrub.as_deref().unwrap_or("none recorded")));
     rows.extend(health(&report.alerts).iter().map(|line| row("Health", line)));
     rows
 }
@@ -51,6 +57,9 @@ fn describe(member: &Member) -> String {
     facts.extend(member.backing.map(String::from));
     facts.extend(member.numa_node.map(|node| format!("node {node}")));
     facts.extend(member.dirty_shutdowns.map(|number| count(number, "dirty shutdown")));
+    if member.errors > 0 {
+        facts.extend([count(member.errors, "error"), count(member.repairs, "repair")]);
+    }
     facts.join(", ")
 }
 
