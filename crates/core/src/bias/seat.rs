@@ -3,10 +3,10 @@
 //! The note cannot lie in the lock: an owner that has lost its bias may store to it once more
 //! before it finds that out. So a thread has a seat, and only it stores to that seat's slots.
 
+use super::sys::{AtomicBool, AtomicUsize, thread_local};
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Threads beyond these always take the ordinary lock.
 const SEATS: usize = 1024;

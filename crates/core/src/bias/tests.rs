@@ -1,8 +1,15 @@
+use super::raw::{Patience, is_grant_due};
+use super::seat::{Seat, Slot};
+use super::sys::STREAK;
 use super::*;
+use crate::os;
+use parking_lot::lock_api::RawRwLock;
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc;
 use std::thread::{scope, spawn};
+use std::time::{Duration, Instant};
 
 fn raw<T>(lock: &BiasedLock<T>) -> &Raw {
     // SAFETY: nothing is unlocked through it.
