@@ -8,6 +8,7 @@
 //! - Cached stores to one line persist in order; any dirty line may be evicted at any time.
 //! - A flush counts only once the same thread has fenced.
 //! - Non-temporal stores persist in any subset of their words until their thread fences.
+//! - What a thread stores after a fence, even a plain unlock, no other sees before the fence ends.
 //! - A process kill keeps the cache; a power cut may follow it.
 //!
 //! Programs use it through `pmfs::sim`.

@@ -22,6 +22,9 @@ pub enum Search {
     },
     /// Stops at up to this many random moments, with one random image each.
     Spot(usize),
+    /// Stops at every moment that matters, and tears all lines alike: each loses the same word, or
+    /// keeps only that. Two such cuts can leave halves that add up, which chance almost never does.
+    EachWord,
 }
 
 /// Devices whose power can be cut.
@@ -137,6 +140,7 @@ impl Machine {
             let images = match search {
                 Search::Everywhere { samples } => outcomes.search(samples, &mut machine.rng),
                 Search::Spot(_) => [outcomes.sample(&mut machine.rng)].into(),
+                Search::EachWord => outcomes.torn_alike(),
             };
             images.iter().try_for_each(|survivors| {
                 machine.images += 1;

@@ -75,6 +75,17 @@ impl<'a> Outcomes<'a> {
         chosen.into_iter().map(|survivors| self.in_cache_order(survivors)).collect()
     }
 
+    /// For each word of a line, the non-temporal stores without it and with nothing else; and each
+    /// of those with all of the cached stores and with none.
+    pub fn torn_alike(&self) -> BTreeSet<Survivors> {
+        let masks = each_word(Words::MAX).flat_map(|word| [1 << word, !(1 << word)]);
+        let outcome = |streamed: Words, cached: Words| {
+            let kept = self.pieces.iter().map(|piece| if piece.cached { cached } else { streamed });
+            self.at_stake.iter().zip(kept).map(|(words, kept)| words & kept).collect()
+        };
+        masks.flat_map(|mask| [outcome(mask, 0), outcome(mask, Words::MAX)]).collect()
+    }
+
     /// One outcome at random.
     pub fn sample(&self, rng: &mut Rng) -> Survivors {
         self.in_cache_order(self.at_random(rng))

@@ -140,6 +140,27 @@ fn many_stores_are_each_tried_alone_and_each_left_out() {
 }
 
 #[test]
+fn two_copies_can_lose_the_same_word_or_keep_only_that() {
+    let mut machine = zeroed_machine();
+    let (trace, ()) = machine.record(|run| {
+        store(&*run.tap(), 0, &[1; 8], false);
+        store(&*run.tap(), 8, &[1; 8], false);
+        store(&*run.tap(), 16, &[1], true);
+    });
+    let mut seen = BTreeSet::new();
+    let collect = |image: &mut Machine, _: &[u64]| {
+        let kept = |line: usize| -> u8 {
+            (0..8).map(|word| image.bytes(0)[line * 64 + word * 8] << word).sum()
+        };
+        seen.insert([0, 1, 2].map(kept));
+        Ok(())
+    };
+    machine.cut_power(&trace, Search::EachWord, collect).unwrap();
+    let masks = (0..8).flat_map(|word| [1 << word, !(1 << word)]);
+    assert_eq!(seen, masks.flat_map(|mask| [[mask, mask, 0], [mask, mask, 1]]).collect());
+}
+
+#[test]
 fn an_ignored_fence_loses_the_store_and_the_failure_names_it() {
     let mut machine = zeroed_machine();
     let (trace, ()) = machine.record(|run| {

@@ -1,14 +1,19 @@
 //! The power-cut properties. Each campaign is a test that runs until it has checked its share of the
 //! crash images.
 
+mod biased;
 mod damage;
 mod exhaustive;
 mod formatting;
+mod gate;
 mod image;
 mod judge;
+mod membarrier;
 mod page_ends;
 mod promise;
 mod random;
+mod reuse;
+mod stamps;
 mod threads;
 mod workload;
 
@@ -109,8 +114,24 @@ campaigns! {
     1 % damage::damage_is_never_taken_for_a_torn_write,
 }
 
-/// On top of those shares.
+// These come on top of those shares.
+
 #[test]
 fn an_append_that_completes_a_page_is_atomic() {
     run("an_append_that_completes_a_page_is_atomic", 2, page_ends::campaign);
+}
+
+#[test]
+fn old_pages_are_not_reused_before_the_fence() {
+    run("old_pages_are_not_reused_before_the_fence", 1, reuse::campaign);
+}
+
+#[test]
+fn a_second_torn_write_never_completes_the_first() {
+    run("a_second_torn_write_never_completes_the_first", 3, stamps::campaign);
+}
+
+#[test]
+fn what_was_seen_through_a_biased_lock_is_never_lost() {
+    run("what_was_seen_through_a_biased_lock_is_never_lost", 2, biased::campaign);
 }
