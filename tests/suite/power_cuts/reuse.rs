@@ -1,6 +1,7 @@
 //! A change waits at its fence while a rival thread fills the pool. Had the change already freed its
 //! old pages, the rival would overwrite them, and a cut would find neither the old nor the new bytes.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,18 +38,29 @@ const CHANGES: [fn(u64) -> Op; 8] = [
 
 pub fn campaign(trial: Trial) -> Verdict {
     let share = Trial { quota: trial.quota.div_ceil(CHANGES.len() as u64), ..trial };
-    let campaigns = CHANGES.into_iter().map(|change| {
-        let aimed = move |pages| (Just(pages), (0..pages).prop_map(move |at| change(at * PAGE)));
-        share.search(RIG, (1..100u64).prop_flat_map(aimed), |machine, (pages, change)| {
-            machine.record(|run| Scene::set(run, *pages)?.require_reuse_after(change)).1?;
-            let mut fence = 0;
-            while cut_at(machine, *pages, change, fence)? {
-                fence += 1;
-            }
-            Ok(())
-        })
-    });
-    campaigns.sum()
+    CHANGES.into_iter().map(|change| search(share, change)).sum()
+}
+
+fn search(trial: Trial, change: fn(u64) -> Op) -> Verdict {
+    let aimed = move |pages| (Just(pages), (0..pages).prop_map(move |at| change(at * PAGE)));
+    let controls = RefCell::new(Vec::new());
+    let cases = (1..100u64).prop_flat_map(aimed);
+    let images = trial.search(RIG, cases, |machine, (pages, change)| {
+        let (_, is_reused) = machine.record(|run| Scene::set(run, *pages)?.is_reused_after(change));
+        controls.borrow_mut().push(is_reused?);
+        let mut fence = 0;
+        while cut_at(machine, *pages, change, fence)? {
+            fence += 1;
+        }
+        Ok(())
+    })?;
+    // The rival may miss old pages that happen to make up whole chunks.
+    let controls = controls.into_inner();
+    let misses = controls.iter().filter(|&&is_reused| !is_reused).count();
+    if 2 * misses > controls.len() {
+        return Err(format!("the campaign is blind: the rival misses what {:?} frees", change(0)));
+    }
+    Ok(images)
 }
 
 /// Tells whether `change` has that many fences.
@@ -155,15 +167,12 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// The control: once `change` has freed its old pages, the rival does take some of them.
-    fn require_reuse_after(mut self, change: &Op) -> Result<(), String> {
+    /// The control: whether the rival takes any old page, once `change` has freed them.
+    fn is_reused_after(&mut self, change: &Op) -> Result<bool, String> {
         let old = places(&self.driver.pool, "d/a")?;
         self.apply_all([change.clone()])?;
         self.race(&Op::Chmod("ballast", 0o600), 0)?;
-        if old.is_disjoint(&places(&self.driver.pool, "rival")?) {
-            return Err("the rival misses the freed pages, so this campaign is blind".to_owned());
-        }
-        Ok(())
+        Ok(!old.is_disjoint(&places(&self.driver.pool, "rival")?))
     }
 }
 
