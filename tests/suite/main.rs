@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod harness;
+mod mirrors;
 mod model;
 
 mod against_model;

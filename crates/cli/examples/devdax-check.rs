@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use pmfs::Pmfs;
-use pmfs_core::{PAGE_SIZE, Protection};
+use pmfs_core::PAGE_SIZE;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 const LARGE: usize = 8 << 20;
@@ -71,6 +71,14 @@ fn mapped_path(address: usize) -> Result<String> {
     bail!("nothing is mapped at {address:#x}")
 }
 
+/// Where pmfs has mapped the whole of `device` for its own use.
+fn base_of(device: &str) -> Result<usize> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let line = maps.lines().find(|line| line.ends_with(device) && line.contains("rw-s 00000000"));
+    let (start, _) = line.and_then(|line| line.split_once('-')).context("it is not mapped")?;
+    Ok(usize::from_str_radix(start, 16)?)
+}
+
 fn read_map(fs: &Pmfs) -> Result<()> {
     for (path, len) in MAPPED_FILES {
         ensure!(fs.read(path)? == pattern(len, 2), "{path} lost what was stored through its map");
@@ -118,28 +126,32 @@ fn poison(fs: Pmfs, source: &str) -> Result<()> {
     fs.write("/victim", &contents)?;
     let mount = pmfs_fuse::mount(&fs, "/mnt")?;
     let file = fs.open_file("/victim")?;
-    let page = file.borrow_at(LARGE as u64 / 2, PAGE_SIZE as u64)?;
-    let address = page.slices().next().context("nothing was borrowed")?.as_ptr();
-    ensure!(mapped_path(address as usize)? == source, "the borrowed page is not on the device");
-    drop(page);
-    // SAFETY: the page lies in the pool's mapping, and no reference to it is left.
+    let extents = fs.core().extents(file.node())?;
+    let middle = extents.get(extents.len() / 2).context("the file has no pages")?;
+    let address = base_of(source)? + middle.member_offset as usize + PAGE_SIZE;
+    // Two mappings of the page hear of the poison, and neither may end the program.
+    let borrowed = file.borrow_at(middle.file_offset, PAGE_SIZE as u64)?;
+    let expected = &contents[middle.file_offset as usize..][..PAGE_SIZE];
+    ensure!(borrowed.slices().eq([expected]), "the borrowed page is wrong");
+    // SAFETY: the page lies in the pool's mapping, and no reference points into it.
     #[allow(unsafe_code)]
     let status = unsafe { libc::madvise(address as *mut _, PAGE_SIZE, libc::MADV_HWPOISON) };
     ensure!(status == 0, "MADV_HWPOISON failed: {}", io::Error::last_os_error());
 
-    let mirrored = fs.core().info().protection == Protection::Mirror;
+    ensure!(borrowed.slices().eq([expected]), "the borrowed page changed");
+    drop(borrowed);
     let through_library = lost_pages(&file, &contents)?;
     let through_mount = lost_pages(&std::fs::File::open("/mnt/victim")?, &contents)?;
     println!("pages that give EIO: {through_library} in the library, {through_mount} on the mount");
-    ensure!(!mirrored || through_library + through_mount == 0, "the mirror was not used");
-    // The kernel poisons devdax in huge pages.
-    ensure!(through_library * PAGE_SIZE <= 2 << 20, "more was lost than was poisoned");
+    // The kernel reports 2 MiB, but the poison is only pretended, so every line of it can be read.
+    ensure!(through_library + through_mount == 0, "sound pages were lost");
     mount.unmount()?;
 
     drop(file);
     fs.write("/victim", pattern(LARGE, 4))?;
     ensure!(fs.core().scrub(&mut |_, _| true)?.damaged.is_empty(), "rewriting left damage");
     fs.close()?;
+    ensure!(Pmfs::open(source)?.info().counters.retired_pages == 0, "sound pages were retired");
     ensure!(Pmfs::open(source)?.read("/victim")? == pattern(LARGE, 4), "the rewrite was lost");
     Ok(())
 }

@@ -153,7 +153,8 @@ fn pages(pool: &Pool, node: Node, size: u64) -> Result<BTreeMap<u64, Page>, Errn
     {
         // Not zeros, so that a read which skips a hole is noticed.
         let mut page = [0xEE; PAGE_SIZE];
-        let len = pool.read(node, number * PAGE, &mut page)?;
+        // As a mount does, since the file may be mapped.
+        let len = pool.with_atime(pmfs_core::Atime::Never).read(node, number * PAGE, &mut page)?;
         page[len..].copy_from_slice(&ZEROS[len..]);
         if page != ZEROS {
             pages.insert(number, Page::from(&page[..]));

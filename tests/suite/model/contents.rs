@@ -127,12 +127,19 @@ impl Inode {
         self.note_modification();
     }
 
-    /// Fills the holes of the part of `range` that lies in the file, and returns that part.
+    /// The part of `range` that lies in the file.
     pub fn map(&mut self, range: Range<u64>) -> Result<Range<u64>, Errno> {
         let range = range.start..range.end.min(self.stat.size);
         if range.is_empty() {
             return Err(Errno(libc::EINVAL));
         }
+        self.unsynced = false;
+        Ok(range)
+    }
+
+    /// The same, and fills its holes.
+    pub fn map_mut(&mut self, range: Range<u64>) -> Result<Range<u64>, Errno> {
+        let range = self.map(range)?;
         self.store(range.start, &self.read(range.clone()));
         self.unsynced = false;
         Ok(range)

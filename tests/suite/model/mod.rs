@@ -129,7 +129,7 @@ impl Model {
             }
 
             Op::Map(path, ref range) => {
-                self.map = Some(live.file(path)?.map(range.clone())?);
+                self.map = Some(live.file(path)?.map_mut(range.clone())?);
                 live.handles.insert(MAPPED, live.find(path)?);
             }
             Op::Store(at, data) | Op::StoreNonTemporal(at, data) | Op::StoreAndUnmap(at, data) => {

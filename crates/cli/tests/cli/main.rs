@@ -11,6 +11,7 @@ mod damage;
 mod documentation;
 mod formatting;
 mod headers;
+mod health;
 mod images;
 mod mounted;
 mod scratch;

@@ -97,9 +97,7 @@ impl Watch {
         watched.last_fault.store(0, Relaxed);
         watched.has_refused_a_store.store(false, Relaxed);
         watched.file.store(file.map_or(-1, File::as_raw_fd), Relaxed);
-        // SAFETY: the call has no preconditions.
-        let system_page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        watched.granule.store(granule.max(system_page), Relaxed);
+        watched.granule.store(granule.max(system_page()), Relaxed);
         watched.base.store(base.addr(), Relaxed);
         watched.len.store(len, Release);
         Ok(Watch(watched))
@@ -133,6 +131,11 @@ impl Drop for Watch {
         self.0.len.store(0, Release);
         self.0.taken.store(false, Release);
     }
+}
+
+fn system_page() -> usize {
+    // SAFETY: the call has no preconditions, and only reads a variable.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
 fn install() -> libc::sigaction {
@@ -176,7 +179,7 @@ impl Watched {
             return self.last_fault.swap(start + 1, Relaxed) != start + 1;
         }
         announce();
-        if !is_poison && self.is_readable(start) {
+        if !is_poison && self.is_readable(offset) {
             self.has_refused_a_store.store(true, Release);
             return self.replace(start, granule, file);
         }
@@ -197,8 +200,9 @@ impl Watched {
     }
 
     fn is_readable(&self, offset: usize) -> bool {
+        let page = self.at(offset - offset % system_page());
         // SAFETY: the advice changes no byte, and fails where a load would fault.
-        unsafe { libc::madvise(self.at(offset), 1, libc::MADV_POPULATE_READ) == 0 }
+        unsafe { libc::madvise(page, 1, libc::MADV_POPULATE_READ) == 0 }
     }
 
     /// Maps a private copy of `file` there, or zeros if that is -1.

@@ -162,7 +162,8 @@ pub fn apply(volume: &Volume, findings: &Findings) -> Result<Vec<Stamp>> {
     findings.slots_to_erase.iter().for_each(|slot| slot.erase(volume));
     volume.fence(Barrier::Erase)?;
 
-    // The gap covers the numbers that were used and left no trace.
+    // An entry that lost only its stamp is neither counted nor erased. Were that stamp used again,
+    // a second cut could complete the entry with it. The gap covers every number that left no trace.
     let resume = |(lane, newest): (u32, &u64)| Stamp::new(lane, newest + 16 * MARK_INTERVAL);
     let stamps: Vec<_> = (0..).zip(&findings.newest).map(resume).collect();
     stamps.iter().for_each(|&stamp| volume.write_commit_word(stamp));

@@ -74,6 +74,8 @@ impl FreeMap {
         {
             bits.set(zone.pages, false);
         }
+        let beyond = layout.pages.next_multiple_of(64) - layout.pages;
+        bits.set(Run { first: Page(layout.pages), count: beyond }, false);
         let members = layout.zones.iter().map(|zone| zone.member + 1).max().unwrap_or(0);
         let mut map = FreeMap {
             bits,

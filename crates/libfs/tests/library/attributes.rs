@@ -124,3 +124,13 @@ fn a_default_acl_is_inherited_in_place_of_the_umask_and_follows_chmod() {
     assert_eq!(access(), acl(4, 4));
     assert_eq!(errno(fs.set_xattr("/shared/f", "system.posix_acl_access", "junk!")), libc::EINVAL);
 }
+
+#[test]
+fn an_attribute_is_refused_if_linux_could_not_list_the_names_with_it() {
+    let fs = Scratch::new();
+    fs.write("/f", "").unwrap();
+    let name = |n: usize| format!("user.{n:0250}");
+    (0..256).for_each(|n| fs.set_xattr("/f", name(n), "").unwrap());
+    assert_eq!(errno(fs.set_xattr("/f", "user.x", "")), libc::ENOSPC);
+    fs.set_xattr("/f", name(0), "a new value").unwrap();
+}

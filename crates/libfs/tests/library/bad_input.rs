@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use pmfs::{FormatOptions, GrowOptions, Pmfs};
+use pmfs_core::format::{OPENER_OFFSET, Opener};
 use tempfile::TempDir;
 
 use crate::scratch::{MIB, POOL_SIZE, noise, shm_dir};
@@ -16,14 +17,22 @@ pub fn assert_refused<T: Debug>(
     words: &[&str],
     attempt: impl FnOnce() -> io::Result<T>,
 ) -> ErrorKind {
-    let before = std::fs::read(device).ok();
+    let before = contents(device);
     let error = attempt().unwrap_err();
     let message = error.to_string();
     for word in words.iter().chain([&device.to_str().unwrap()]) {
         assert!(message.contains(word), "{word:?} is not in {message:?}");
     }
-    assert!(std::fs::read(device).ok() == before, "the device changed, though: {message}");
+    assert!(contents(device) == before, "the device changed, though: {message}");
     error.kind()
+}
+
+/// Without the heartbeat, which goes on if somebody has the pool open.
+fn contents(device: &Path) -> Option<Vec<u8>> {
+    let mut bytes = std::fs::read(device).ok()?;
+    let heartbeat = OPENER_OFFSET + std::mem::offset_of!(Opener, heartbeat);
+    bytes.iter_mut().skip(heartbeat).take(8).for_each(|byte| *byte = 0);
+    Some(bytes)
 }
 
 fn unused_path() -> (TempDir, PathBuf) {
@@ -39,9 +48,12 @@ fn closed_pool() -> (TempDir, PathBuf) {
 }
 
 #[test]
-fn a_missing_or_unformatted_device_is_told_the_mkfs_command() {
+fn a_missing_device_is_named_and_a_blank_one_is_told_the_mkfs_command() {
     let (_dir, path) = unused_path();
-    assert_eq!(assert_refused(&path, &["pmfs mkfs"], || Pmfs::open(&path)), ErrorKind::NotFound);
+    assert_eq!(
+        assert_refused(&path, &["does not exist"], || Pmfs::open(&path)),
+        ErrorKind::NotFound
+    );
     for size in [0, 100, POOL_SIZE] {
         std::fs::File::create(&path).unwrap().set_len(size).unwrap();
         assert_refused(&path, &["no pmfs pool", "pmfs mkfs"], || Pmfs::open(&path));

@@ -82,3 +82,15 @@ fn allocated_space_can_be_written_on_a_full_pool() {
     small.chunks(1000).for_each(|piece| (&file).write_all(piece).unwrap());
     assert!(fs.read("/promised").unwrap() == contents);
 }
+
+#[test]
+fn all_that_is_called_available_can_be_allocated() {
+    for (size, others) in [(POOL_SIZE, 0), (POOL_SIZE, 126), (1024 * MIB, 3)] {
+        let dir = crate::scratch::shm_dir();
+        let fs = Pmfs::create(dir.path().join("pool"), size).unwrap();
+        (0..others).for_each(|n| fs.write(format!("/{n}"), noise(1, 5000)).unwrap());
+        let available = fs.space().available_bytes;
+        fs.create_file("/all").unwrap().allocate(0, available).unwrap();
+        assert!(fs.space().available_bytes < 64 << 10);
+    }
+}

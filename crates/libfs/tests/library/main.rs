@@ -4,12 +4,14 @@
 
 mod attributes;
 mod bad_input;
+mod bad_memory;
 mod devices;
 mod files;
 mod full_pool;
 mod heap;
 mod like_linux;
 mod maps;
+mod one_opener;
 mod options;
 mod paths;
 mod placement;

@@ -104,3 +104,11 @@ fn space_and_usage_account_for_what_was_written() {
     let usage = fs.usage().unwrap();
     assert_eq!((usage.data, usage.available), (3 * MIB, fs.space().available_bytes));
 }
+
+#[test]
+fn a_pool_with_a_write_buffer_does_not_claim_to_survive_a_crash() {
+    let fs = Scratch::with(pmfs::PoolOptions::new().write_buffer(1 << 20));
+    for words in [fs.info().durability.to_string(), fs.core().info().guarantee()] {
+        assert!(words.starts_with("any crash loses buffered writes"), "{words}");
+    }
+}

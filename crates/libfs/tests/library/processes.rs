@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, ptr, thread};
 
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -20,7 +21,7 @@ use crate::bad_input::assert_refused;
 use crate::scratch::{MIB, POOL_SIZE, Scratch, errno, noise, shm_dir};
 
 /// Runs `body` in a new process that runs no other test, and returns how that ended.
-fn alone(body: impl FnOnce()) -> ExitStatus {
+pub fn alone(body: impl FnOnce()) -> ExitStatus {
     const MARK: &str = "PMFS_TEST_ALONE";
     if env::var_os(MARK).is_some() {
         body();
@@ -37,7 +38,7 @@ fn alone(body: impl FnOnce()) -> ExitStatus {
 }
 
 /// Not 0, which is also how a run that matched no test ends.
-const FINISHED: i32 = 42;
+pub const FINISHED: i32 = 42;
 
 fn in_child(body: impl FnOnce()) -> Pid {
     // SAFETY: the tests that come here run alone, and the child leaves by `_exit`.
@@ -75,6 +76,34 @@ fn a_forked_child_can_neither_use_nor_close_the_pool() {
         fs.write("/dir/g", "parent").unwrap();
         let fs = fs.crash();
         assert!(fs.info().recovered && fs.read("/dir/f").unwrap() == noise(1, 5000));
+    });
+    assert_eq!(status.code(), Some(FINISHED));
+}
+
+#[test]
+fn a_forked_child_waits_for_no_lock_that_its_parent_held() {
+    let status = alone(|| {
+        let fs = Scratch::new();
+        let file = fs.create_file("/f").unwrap();
+        let is_over = std::sync::atomic::AtomicBool::new(false);
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    file.write_all_at(&[1; 1 << 20], 0).unwrap();
+                }
+            });
+            let ask = || {
+                // SAFETY: a child that hangs is ended by the signal.
+                unsafe { libc::alarm(20) };
+                assert_eq!(fs.space().total_bytes, 0);
+                assert!(
+                    fs.info().read_only_reason.unwrap().contains("forked") && fs.usage().is_err()
+                );
+            };
+            let ends: Vec<_> = (0..10).map(|_| waitpid(in_child(ask), None).unwrap()).collect();
+            is_over.store(true, Relaxed);
+            assert!(ends.iter().all(|end| matches!(end, WaitStatus::Exited(_, 0))), "{ends:?}");
+        });
     });
     assert_eq!(status.code(), Some(FINISHED));
 }
@@ -175,7 +204,6 @@ fn a_sigbus_in_the_pool_is_eio_and_not_the_programs_concern() {
         let file = fs.open_file("/f").unwrap();
         let extents = fs.core().extents(file.node()).unwrap();
         let last = extents.iter().max_by_key(|extent| extent.member_offset).unwrap();
-        // Memory that is cut from under the mapping faults just as poisoned memory does.
         let device = std::fs::File::options().write(true).open(&fs.path).unwrap();
         device.set_len(last.member_offset + last.len - 4096).unwrap();
         assert_eq!(

@@ -62,6 +62,26 @@ pub fn shm_dir() -> TempDir {
     tempfile::Builder::new().prefix("pmfs-test-").tempdir_in("/dev/shm").unwrap()
 }
 
+/// Moves this thread into a mount namespace of its own; or says, past the harness's capture, that
+/// only root can.
+pub fn has_own_mounts() -> bool {
+    let private = nix::mount::MsFlags::MS_REC | nix::mount::MsFlags::MS_PRIVATE;
+    let entered = nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS)
+        .and_then(|()| nix::mount::mount(None::<&str>, "/", None::<&str>, private, None::<&str>));
+    if let Err(error) = entered {
+        let test = std::thread::current();
+        let notice = format!("NOT TESTED, as it needs root ({error}): {:?}\n", test.name());
+        io::Write::write_all(&mut io::stderr(), notice.as_bytes()).unwrap();
+    }
+    entered.is_ok()
+}
+
+#[track_caller]
+pub fn shell(dir: &TempDir, script: &str) {
+    let mut shell = std::process::Command::new("sh");
+    assert!(shell.args(["-ec", script]).current_dir(dir).status().unwrap().success(), "{script}");
+}
+
 #[track_caller]
 pub fn errno<T: Debug>(outcome: io::Result<T>) -> i32 {
     let error = outcome.unwrap_err();

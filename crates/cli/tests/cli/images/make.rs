@@ -38,7 +38,8 @@ pub fn make(image: &Image) -> io::Result<()> {
     fs.close()?;
     Pool::rollback(formatted, b"first", &plain)?;
     if !added.is_empty() {
-        let growth = Growth { size: Some(image.members[2]), add: added.to_vec(), force: false };
+        let growth =
+            Growth { size: Some(image.members[2]), add: added.to_vec(), ..Growth::default() };
         Pool::grow(formatted, &growth, &plain)?;
     }
 
