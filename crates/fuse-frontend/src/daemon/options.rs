@@ -35,12 +35,13 @@ Options meant for mount(8) and systemd (defaults, nofail, _netdev, x-* and so on
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 
 /// Each flag, the option that sets it and the option that clears it.
-const FLAGS: [(MsFlags, &str, &str); 9] = [
+const FLAGS: [(MsFlags, &str, &str); 10] = [
     (MsFlags::MS_RDONLY, "ro", "rw"),
     (MsFlags::MS_NOSUID, "nosuid", "suid"),
     (MsFlags::MS_NODEV, "nodev", "dev"),
     (MsFlags::MS_NOEXEC, "noexec", "exec"),
     (MsFlags::MS_NOATIME, "noatime", "atime"),
+    (MsFlags::MS_STRICTATIME, "strictatime", "nostrictatime"),
     (MsFlags::MS_NODIRATIME, "nodiratime", "diratime"),
     (MsFlags::MS_SYNCHRONOUS, "sync", "async"),
     (MsFlags::MS_DIRSYNC, "dirsync", "nodirsync"),
@@ -49,7 +50,7 @@ const FLAGS: [(MsFlags, &str, &str); 9] = [
 
 /// Meant for mount(8) or systemd, repeated from the mount table at a remount, or always in force.
 const IGNORED: &str = "defaults auto noauto nofail _netdev user nouser users owner group comment \
-    user_id group_id default_permissions seclabel lazytime nolazytime nostrictatime acl user_xattr";
+    user_id group_id default_permissions seclabel lazytime nolazytime acl user_xattr";
 
 pub struct Options {
     pub mount: Settings,
@@ -89,7 +90,10 @@ impl Options {
         let (name, value) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
         let required = || value.ok_or_else(|| format!("it needs a value, as in {name}=..."));
         match (name, value) {
-            ("relatime", None) => self.mount.flags.remove(MsFlags::MS_NOATIME),
+            ("relatime", None) => {
+                self.mount.flags.remove(MsFlags::MS_NOATIME | MsFlags::MS_STRICTATIME);
+                self.mount.flags.insert(MsFlags::MS_RELATIME);
+            }
             ("allow_other", None) => self.mount.allow_other = true,
             ("remount", None) => self.remount = true,
             ("require_durable", None) => self.open.require_durable = true,
