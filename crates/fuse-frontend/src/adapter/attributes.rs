@@ -6,36 +6,83 @@ use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyAttr, ReplyStatfs, Rep
 use fuser::{StatxAttr, TimeOrNow};
 use pmfs_core::{Files, Kind, MAX_NAME, Node, PAGE_SIZE, Result, SetAttributes, SetTime, Stat};
 
+use super::caller::{Caller, Capability};
+use super::mapped::WHOLE_FILE;
 use super::{Adapter, errno, node};
 
 impl Adapter {
     pub(super) fn reply_attributes(&self, stat: Result<Stat>, reply: ReplyAttr) {
         match stat {
-            Ok(stat) => reply.attr(&self.ttl(INodeNo(stat.node.ino)), &attributes(&stat)),
+            Ok(stat) => reply.attr(&self.attribute_ttl(&stat), &attributes(&stat)),
             Err(error) => reply.error(errno(error)),
         }
     }
 
-    pub(super) fn stat_with_birth(&self, ino: INodeNo, reply: ReplyStatx) {
-        match self.pool.stat(node(ino)) {
+    pub(super) fn reply_with_birth(&self, stat: Result<Stat>, reply: ReplyStatx) {
+        match stat {
             Ok(stat) => {
                 let btime = Some(stat.born.into());
-                reply.statx(&self.ttl(ino), &StatxAttr { btime, ..attributes(&stat).into() });
+                let attr = StatxAttr { btime, ..attributes(&stat).into() };
+                reply.statx(&self.attribute_ttl(&stat), &attr);
             }
             Err(error) => reply.error(errno(error)),
         }
     }
 
-    pub(super) fn set_attributes(&self, ino: INodeNo, mut changes: SetAttributes) -> Result<Stat> {
-        // A request that changes nothing is all that arrives when the kernel wants set-id bits
-        // cleared for fallocate, copy_file_range or chown(-1, -1).
+    pub(super) fn stat(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        reply: impl FnOnce(&Self, Result<Stat>) + Send + 'static,
+    ) {
+        let is_writing_back = || self.kernel.wait().mount.has_thread(caller.thread);
+        match self.pool.stat(node(ino)) {
+            Ok(stat) if self.mapped.may_hide_all_data(&stat) && !is_writing_back() => self
+                .serve_apart(move |adapter| {
+                    adapter.mapped.write_back(ino, WHOLE_FILE);
+                    reply(adapter, adapter.pool.stat(node(ino)));
+                }),
+            stat => reply(self, stat),
+        }
+    }
+
+    pub(super) fn set_attributes(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        changes: SetAttributes,
+        reply: ReplyAttr,
+    ) {
+        // Written back later, earlier stores would replace the time.
+        if changes.modified.is_some() && changes.size.is_none() && self.mapped.may_have(ino) {
+            return self.serve_apart(move |adapter| {
+                adapter.mapped.write_back(ino, WHOLE_FILE);
+                adapter.reply_attributes(adapter.change_attributes(caller, ino, changes), reply);
+            });
+        }
+        self.reply_attributes(self.change_attributes(caller, ino, changes), reply);
+    }
+
+    fn change_attributes(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        mut changes: SetAttributes,
+    ) -> Result<Stat> {
+        let has_removed_capabilities = self.writers.take_capability_removal(ino, caller);
         let SetAttributes { permissions, uid, gid, size, accessed, modified, .. } = changes;
         if let (None, None, None, None, None, None) =
             (permissions, uid, gid, size, accessed, modified)
         {
-            changes.drop_set_id = true;
+            // A privileged writer sends it only for the sake of the file's capabilities.
+            changes.drop_set_id = !(has_removed_capabilities && caller.has(Capability::KeepSetId));
         }
-        self.pool.set_attributes(node(ino), &changes)
+        changes.drop_set_gid = changes.drop_set_id && self.forfeits_set_gid(caller, ino)?;
+        let stat = self.pool.set_attributes(node(ino), &changes)?;
+        if size.is_some() || modified.is_some() {
+            self.mapped.note_modified(ino);
+        }
+        Ok(stat)
     }
 
     pub(super) fn report_space(&self, reply: ReplyStatfs) {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use fuser::{Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus};
-use pmfs_core::{DirEntry, Errno, Files, Kind, Node, Result};
+use pmfs_core::{Atime, DirEntry, Errno, Files, Kind, Node, Result};
 
 use super::attributes::{attributes, blank, file_type, generation};
 use super::{Adapter, node};
@@ -22,8 +22,14 @@ struct Listed {
 }
 
 impl Adapter {
-    pub(super) fn list(&self, dir: INodeNo, offset: u64, reply: &mut ReplyDirectory) -> Result<()> {
-        self.entries(dir, offset, &mut |entry| {
+    pub(super) fn list(
+        &self,
+        dir: INodeNo,
+        offset: u64,
+        atime: Atime,
+        reply: &mut ReplyDirectory,
+    ) -> Result<()> {
+        self.entries(dir, offset, atime, &mut |entry| {
             let name = OsStr::from_bytes(entry.name);
             !reply.add(INodeNo(entry.node.ino), entry.cookie, file_type(entry.kind), name)
         })
@@ -33,13 +39,14 @@ impl Adapter {
         &self,
         dir: INodeNo,
         mut offset: u64,
+        atime: Atime,
         reply: &mut ReplyDirectoryPlus,
     ) -> Result<()> {
         let room = reply.remaining_capacity();
         // An empty reply means the end, so go on if every entry of a batch has just vanished.
         while reply.remaining_capacity() == room {
             let mut batch = Vec::new();
-            self.entries(dir, offset, &mut |DirEntry { name, node, kind, cookie }| {
+            self.entries(dir, offset, atime, &mut |DirEntry { name, node, kind, cookie }| {
                 batch.push(Listed { name: name.to_vec(), node, kind, cookie });
                 batch.len() < room / MIN_PLUS_ENTRY
             })?;
@@ -75,7 +82,7 @@ impl Adapter {
             Err(_) => return add_uncounted(Node::ROOT.ino),
         };
         let attr = attributes(&stat);
-        let (attr_ttl, name_ttl) = (self.ttl(attr.ino), self.ttl(dir));
+        let (attr_ttl, name_ttl) = (self.attribute_ttl(&stat), self.ttl(dir));
         let generation = generation(stat.node);
         let full = reply.add_with_ttls(
             attr.ino,
@@ -99,6 +106,7 @@ impl Adapter {
         &self,
         dir: INodeNo,
         offset: u64,
+        atime: Atime,
         each: &mut dyn FnMut(DirEntry<'_>) -> bool,
     ) -> Result<()> {
         for (cookie, name) in [(1, &b"."[..]), (2, b"..")] {
@@ -109,6 +117,6 @@ impl Adapter {
                 }
             }
         }
-        self.pool.read_dir(node(dir), offset, each)
+        self.pool.with_atime(atime).read_dir(node(dir), offset, each)
     }
 }

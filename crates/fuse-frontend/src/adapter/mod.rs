@@ -2,28 +2,41 @@
 //!
 //! A node id is the pool's inode number, and each lookup that the kernel counts is one pin, so an
 //! inode and its number last as long as the kernel knows them. The kernel checks permissions and
-//! keeps the locks. Open files have no state here.
+//! keeps the locks.
 
+mod atime;
 mod attributes;
+mod by_handle;
+mod caller;
 mod contents;
 mod crew;
+mod holes;
 mod listing;
 mod lookups;
+mod mapped;
 mod names;
+mod opens;
 mod requests;
+mod set_id;
 mod xattrs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::Duration;
 
 use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
-use pmfs_core::{Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR};
+use nix::mount::MsFlags;
+use pmfs_core::{Atime, Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR, Stat};
 
 use crate::control;
+pub use atime::AccessTimes;
+pub use by_handle::OwnMount;
 pub use crew::{Crew, DEFAULT_SPIN};
 pub use lookups::Lookups;
+pub use mapped::MappedStores;
+use set_id::Writers;
 
 /// How long the kernel may trust a name or an attribute while the library also changes the pool.
 pub const SHARED_TTL: Duration = Duration::from_secs(1);
@@ -49,18 +62,23 @@ const CAPABILITIES: InitFlags = InitFlags::FUSE_ASYNC_DIO
 pub struct Kernel {
     pub notifier: Notifier,
     pub crew: Arc<Crew>,
+    pub mount: OwnMount,
 }
 
+#[derive(Clone)]
 pub struct Adapter {
     pool: Pool,
     lookups: Arc<Lookups>,
     kernel: Arc<OnceLock<Kernel>>,
-    control: control::Server,
+    control: Arc<control::Server>,
+    mapped: Arc<MappedStores>,
+    writers: Arc<Writers>,
+    atime: Arc<AccessTimes>,
     fsync: Fsync,
     /// Before Linux 6.6, a direct file has no shared `mmap` and leaves others' cached pages stale.
     has_direct_io: bool,
     snapshots_dir: Option<u64>,
-    next_dir_handle: AtomicU64,
+    next_dir_handle: Arc<AtomicU64>,
 }
 
 /// What is left for `fsync` to do, which is fixed for the life of the mount.
@@ -72,7 +90,12 @@ enum Fsync {
 }
 
 impl Adapter {
-    pub fn new(pool: Pool, lookups: Arc<Lookups>, kernel: Arc<OnceLock<Kernel>>) -> Self {
+    pub fn new(
+        pool: Pool,
+        lookups: Arc<Lookups>,
+        kernel: Arc<OnceLock<Kernel>>,
+        flags: MsFlags,
+    ) -> Self {
         let info = pool.info();
         let on_disk = info.members.iter().any(|member| member.backing == Some(Backing::Disk));
         let fsync = if on_disk && info.durability == Durability::Process {
@@ -82,11 +105,21 @@ impl Adapter {
         } else {
             Fsync::Nothing
         };
+        let mapped =
+            Arc::new(MappedStores::new(pool.clone(), lookups.is_shared(), Arc::clone(&kernel)));
+        let atime = Arc::new(AccessTimes::new(flags));
         Self {
-            control: control::Server::new(pool.clone()),
+            control: Arc::new(control::Server::new(
+                pool.clone(),
+                Arc::clone(&mapped),
+                Arc::clone(&atime),
+            )),
+            writers: Arc::default(),
+            mapped,
+            atime,
             snapshots_dir: pool.lookup(Node::ROOT, SNAPSHOTS_DIR).ok().map(|(node, _)| node.ino),
             has_direct_io: false,
-            next_dir_handle: AtomicU64::new(1),
+            next_dir_handle: Arc::new(AtomicU64::new(1)),
             pool,
             lookups,
             kernel,
@@ -94,8 +127,16 @@ impl Adapter {
         }
     }
 
+    pub fn mapped_stores(&self) -> Arc<MappedStores> {
+        Arc::clone(&self.mapped)
+    }
+
     fn negotiate(&mut self, config: &mut KernelConfig) {
-        let agreed = CAPABILITIES & config.capabilities();
+        let mut agreed = CAPABILITIES & config.capabilities();
+        if self.atime.for_file(0) == Atime::Strict {
+            agreed.remove(InitFlags::FUSE_CACHE_SYMLINKS);
+        }
+        self.mapped.meet_kernel(config.kernel_abi());
         // None of these can be refused: they are within what the kernel offered and fuser allows.
         let _ = config.add_capabilities(agreed);
         let _ = config.set_max_write(MAX_REQUEST);
@@ -126,7 +167,26 @@ impl Adapter {
         crew.end();
     }
 
-    /// How long the kernel may cache this inode's attributes, and its names if it is a directory.
+    /// Finishes a request that waits for other requests. On a thread that serves them, it could
+    /// leave none to do so. If the thread cannot start or panics, the dropped reply answers EIO.
+    fn serve_apart(&self, request: impl FnOnce(&Self) + Send + 'static) {
+        let adapter = self.clone();
+        let started = thread::Builder::new().name("pmfs-request".into()).spawn(move || {
+            pmfs_core::ignore_changes_from_this_thread();
+            request(&adapter);
+        });
+        if let Err(error) = started {
+            log::error!("cannot start a thread, so a request was answered with EIO: {error}");
+        }
+    }
+
+    /// How long the kernel may cache these attributes.
+    fn attribute_ttl(&self, stat: &Stat) -> Duration {
+        let is_fleeting = self.mapped.may_hide_all_data(stat);
+        if is_fleeting { Duration::ZERO } else { self.ttl(INodeNo(stat.node.ino)) }
+    }
+
+    /// How long the kernel may cache what it knows of an inode, such as a directory's names.
     fn ttl(&self, ino: INodeNo) -> Duration {
         if Some(ino.0) == self.snapshots_dir {
             // Snapshots come and go behind the kernel's back.

@@ -1,9 +1,11 @@
 //! Requests that find, make and move names.
 
-use fuser::{FileHandle, Generation, INodeNo, Owner, RenameFlags, ReplyCreate, ReplyEntry};
+use fuser::{Generation, INodeNo, Owner, RenameFlags, ReplyCreate, ReplyEntry};
 use pmfs_core::{Errno, Files, Kind, NewInode, Rename, Result, Stat};
 
 use super::attributes::{attributes, blank, generation};
+use super::caller::Caller;
+use super::opens::handle;
 use super::{Adapter, errno, node};
 
 impl Adapter {
@@ -32,6 +34,11 @@ impl Adapter {
         Ok(stat)
     }
 
+    pub(super) fn forget_inode(&self, ino: INodeNo, count: u64) {
+        self.atime.forget(ino);
+        self.lookups.forget(ino.0, count);
+    }
+
     pub(super) fn make(&self, dir: INodeNo, name: &[u8], new: &NewInode<'_>, reply: ReplyEntry) {
         self.reply_entry(dir, self.pool.create(node(dir), name, new), reply);
     }
@@ -47,7 +54,7 @@ impl Adapter {
             Ok(stat) => {
                 self.lookups.remember(stat.node.ino);
                 let attr = attributes(&stat);
-                let (attr_ttl, name_ttl) = (self.ttl(attr.ino), self.ttl(dir));
+                let (attr_ttl, name_ttl) = (self.attribute_ttl(&stat), self.ttl(dir));
                 reply.entry_with_ttls(&attr_ttl, &name_ttl, &attr, generation(stat.node));
             }
             Err(error) => reply.error(errno(error)),
@@ -55,13 +62,26 @@ impl Adapter {
     }
 
     /// Hands the pin on `pinned` to the kernel, as an open file.
-    pub(super) fn reply_created(&self, pinned: Result<Stat>, flags: i32, reply: ReplyCreate) {
+    pub(super) fn reply_created(
+        &self,
+        caller: Caller,
+        pinned: Result<Stat>,
+        flags: i32,
+        reply: ReplyCreate,
+    ) {
         match pinned {
             Ok(stat) => {
                 self.lookups.remember(stat.node.ino);
                 let attr = attributes(&stat);
-                let (ttl, flags) = (self.ttl(attr.ino), self.open_flags(flags));
-                reply.created(&ttl, &attr, generation(stat.node), FileHandle(0), flags);
+                self.count_open(&stat, flags);
+                let how = self.open_flags(caller, attr.ino, flags);
+                reply.created(
+                    &self.ttl(attr.ino),
+                    &attr,
+                    generation(stat.node),
+                    handle(0, flags),
+                    how,
+                );
             }
             Err(error) => reply.error(errno(error)),
         }

@@ -12,8 +12,10 @@ use pmfs_core::{Files, Kind, NewInode, SetAttributes};
 
 use super::attributes::set_time;
 use super::names::{new_inode, rename_mode};
+use super::opens::{flags_of, handle};
 use super::xattrs::reply_sized;
 use super::{Adapter, errno, node};
+use crate::control::Server;
 
 fn reply_done(result: pmfs_core::Result<()>, reply: ReplyEmpty) {
     match result {
@@ -31,6 +33,7 @@ impl Filesystem for Adapter {
     }
 
     fn destroy(&self) {
+        self.mapped.release_all();
         self.lookups.forget_all();
     }
 
@@ -39,29 +42,31 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
-        self.serve_unawaited("forget", ino, || self.lookups.forget(ino.0, count));
+        self.serve_unawaited("forget", ino, || self.forget_inode(ino, count));
     }
 
     fn batch_forget(&self, _: &Request, batch: &[Forget]) {
         self.serve_unawaited("forget", INodeNo::ROOT, || {
-            batch.iter().for_each(|one| self.lookups.forget(one.ino().0, one.nlookup()));
+            batch.iter().for_each(|one| self.forget_inode(one.ino(), one.nlookup()));
         });
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.serve("getattr", ino, || self.reply_attributes(self.pool.stat(node(ino)), reply));
+    fn getattr(&self, caller: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let reply = |this: &Self, stat| this.reply_attributes(stat, reply);
+        self.serve("getattr", ino, || self.stat(caller.into(), ino, reply));
     }
 
     fn statx(
-        &self, _: &Request, ino: INodeNo, _: Option<FileHandle>, _flags: u32, _: StatxMask,
+        &self, caller: &Request, ino: INodeNo, _: Option<FileHandle>, _flags: u32, _: StatxMask,
         reply: ReplyStatx,
     ) {
-        self.serve("statx", ino, || self.stat_with_birth(ino, reply));
+        let reply = |this: &Self, stat| this.reply_with_birth(stat, reply);
+        self.serve("statx", ino, || self.stat(caller.into(), ino, reply));
     }
 
     fn setattr(
-        &self, _: &Request, ino: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
-        size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>,
+        &self, caller: &Request, ino: INodeNo, mode: Option<u32>, uid: Option<u32>,
+        gid: Option<u32>, size: Option<u64>, atime: Option<TimeOrNow>, mtime: Option<TimeOrNow>,
         _ctime: Option<SystemTime>, _: Option<FileHandle>, _crtime: Option<SystemTime>,
         _chgtime: Option<SystemTime>, _bkuptime: Option<SystemTime>, _: Option<BsdFileFlags>,
         drop_set_id: bool, reply: ReplyAttr,
@@ -69,9 +74,10 @@ impl Filesystem for Adapter {
         self.serve("setattr", ino, || {
             let permissions = mode.map(|mode| mode & 0o7777);
             let (accessed, modified) = (atime.map(set_time), mtime.map(set_time));
-            let changes =
-                SetAttributes { permissions, uid, gid, size, accessed, modified, drop_set_id, drop_set_gid: false };
-            self.reply_attributes(self.set_attributes(ino, changes), reply);
+            let changes = SetAttributes {
+                permissions, uid, gid, size, accessed, modified, drop_set_id, drop_set_gid: false,
+            };
+            self.set_attributes(caller.into(), ino, changes, reply);
         });
     }
 
@@ -80,7 +86,8 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        self.serve("readlink", ino, || match self.pool.read_link(node(ino)) {
+        let pool = self.pool.with_atime(self.atime.for_file(0));
+        self.serve("readlink", ino, || match pool.read_link(node(ino)) {
             Ok(target) => reply.data(&target),
             Err(error) => reply.error(errno(error)),
         });
@@ -115,22 +122,24 @@ impl Filesystem for Adapter {
     }
 
     fn create(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32,
+        &self, caller: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32,
         _drop_set_id: bool, owner: Owner, reply: ReplyCreate,
     ) {
         let new = new_inode(Kind::File, mode, umask, owner);
         self.serve("create", dir, || {
-            self.reply_created(self.create_file(dir, name.as_bytes(), &new, flags), flags, reply);
+            let created = self.create_file(dir, name.as_bytes(), &new, flags);
+            self.reply_created(caller.into(), created, flags, reply);
         });
     }
 
     fn tmpfile(
-        &self, _: &Request, dir: INodeNo, mode: u32, umask: u32, flags: i32, _drop_set_id: bool,
-        owner: Owner, reply: ReplyCreate,
+        &self, caller: &Request, dir: INodeNo, mode: u32, umask: u32, flags: i32,
+        _drop_set_id: bool, owner: Owner, reply: ReplyCreate,
     ) {
         let new = new_inode(Kind::File, mode, umask, owner);
         self.serve("tmpfile", dir, || {
-            self.reply_created(self.pool.create_unnamed(node(dir), &new), flags, reply);
+            let created = self.pool.create_unnamed(node(dir), &new);
+            self.reply_created(caller.into(), created, flags, reply);
         });
     }
 
@@ -161,25 +170,29 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _drop_set_id: bool, reply: ReplyOpen) {
-        self.serve("open", ino, || match self.open_file(ino, flags.0) {
-            Ok(flags) => reply.opened(FileHandle(0), flags),
+    fn open(
+        &self, caller: &Request, ino: INodeNo, flags: OpenFlags, _drop_set_id: bool,
+        reply: ReplyOpen,
+    ) {
+        self.serve("open", ino, || match self.open_file(caller.into(), ino, flags.0) {
+            Ok(how) => reply.opened(handle(0, flags.0), how),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn read(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, _: OpenFlags,
+        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, flags: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.serve("read", ino, || self.read_bytes(ino, offset, len as usize, reply));
+        self.serve("read", ino, || self.read_bytes(ino, offset, len as usize, flags.0, reply));
     }
 
     fn write(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, data: &[u8],
+        &self, caller: &Request, ino: INodeNo, _: FileHandle, offset: u64, data: &[u8],
         request: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        self.serve("write", ino, || match self.write_bytes(ino, offset, data, request, flags.0) {
+        let write = || self.write_bytes(caller.into(), ino, offset, data, request, flags.0);
+        self.serve("write", ino, || match write() {
             Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(errno(error)),
         });
@@ -196,17 +209,15 @@ impl Filesystem for Adapter {
         &self, _: &Request, ino: INodeNo, _: FileHandle, offset: i64, whence: i32,
         reply: ReplyLseek,
     ) {
-        self.serve("lseek", ino, || match self.seek(ino, offset, whence) {
-            Ok(offset) => reply.offset(offset as i64),
-            Err(error) => reply.error(errno(error)),
-        });
+        self.serve("lseek", ino, || self.seek(ino, offset, whence, reply));
     }
 
     fn copy_file_range(
-        &self, _: &Request, from: INodeNo, _: FileHandle, from_offset: u64, to: INodeNo,
+        &self, _: &Request, from: INodeNo, source: FileHandle, from_offset: u64, to: INodeNo,
         _: FileHandle, to_offset: u64, len: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
-        self.serve("copy", to, || match self.copy((from, from_offset), (to, to_offset), len) {
+        let copy = || self.copy((from, from_offset), (to, to_offset), len, flags_of(source));
+        self.serve("copy", to, || match copy() {
             Ok(len) => reply.written(len),
             Err(error) => reply.error(errno(error)),
         });
@@ -216,38 +227,45 @@ impl Filesystem for Adapter {
         self.serve("fsync", ino, || reply_done(self.sync_file(ino), reply));
     }
 
+    // The kernel stops asking, and still writes back and reports errors at each close.
     fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         reply.error(Errno::ENOSYS);
     }
 
     fn release(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, _: OpenFlags, _: Option<LockOwner>,
+        &self, _: &Request, ino: INodeNo, _: FileHandle, flags: OpenFlags, _: Option<LockOwner>,
         _flush: bool, reply: ReplyEmpty,
     ) {
-        self.serve_unawaited("release", ino, || reply.ok());
+        self.serve_unawaited("release", ino, || {
+            self.release_file(ino, flags.0);
+            reply.ok();
+        });
     }
 
     // Refusing this request would save it, but turns on the kernel's cache of listings, which
     // can lose a reader's place when the entry that it stopped at is removed.
-    fn opendir(&self, _: &Request, dir: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+    fn opendir(&self, _: &Request, dir: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
         // On the root, the handle tells the callers of the control channel apart.
-        let handle = if dir == INodeNo::ROOT { self.next_dir_handle.fetch_add(1, Relaxed) } else { 0 };
-        self.serve("opendir", dir, || reply.opened(FileHandle(handle), FopenFlags::empty()));
+        let serial = if dir == INodeNo::ROOT { self.next_dir_handle.fetch_add(1, Relaxed) } else { 0 };
+        self.serve("opendir", dir, || reply.opened(handle(serial, flags.0), FopenFlags::empty()));
     }
 
     fn readdir(
-        &self, _: &Request, dir: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory,
+        &self, _: &Request, dir: INodeNo, open: FileHandle, offset: u64, mut reply: ReplyDirectory,
     ) {
-        self.serve("readdir", dir, || match self.list(dir, offset, &mut reply) {
+        let atime = self.atime.for_directory(flags_of(open));
+        self.serve("readdir", dir, || match self.list(dir, offset, atime, &mut reply) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn readdirplus(
-        &self, _: &Request, dir: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus,
+        &self, _: &Request, dir: INodeNo, open: FileHandle, offset: u64,
+        mut reply: ReplyDirectoryPlus,
     ) {
-        self.serve("readdir", dir, || match self.list_with_attributes(dir, offset, &mut reply) {
+        let atime = self.atime.for_directory(flags_of(open));
+        self.serve("readdir", dir, || match self.list_with_attributes(dir, offset, atime, &mut reply) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
         });
@@ -274,6 +292,7 @@ impl Filesystem for Adapter {
     }
 
     fn listxattr(&self, caller: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
+        let caller = caller.into();
         self.serve("listxattr", ino, || reply_sized(self.list_xattrs(caller, ino), room, reply));
     }
 
@@ -282,13 +301,14 @@ impl Filesystem for Adapter {
         _position: u32, reply: ReplyEmpty,
     ) {
         self.serve("setxattr", ino, || {
-            reply_done(self.set_xattr(caller, ino, name.as_bytes(), value, flags), reply);
+            reply_done(self.set_xattr(caller.into(), ino, name.as_bytes(), value, flags), reply);
         });
     }
 
-    fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn removexattr(&self, caller: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.serve("removexattr", ino, || reply_done(self.remove_xattr(ino, name), reply));
+        let remove = || self.remove_xattr(caller.into(), ino, name);
+        self.serve("removexattr", ino, || reply_done(remove(), reply));
     }
 
     fn ioctl(
@@ -299,10 +319,13 @@ impl Filesystem for Adapter {
             if ino != INodeNo::ROOT {
                 return reply.error(Errno::ENOTTY);
             }
-            match self.control.ioctl(handle.0, caller.uid(), command, input) {
+            let (uid, input) = (caller.uid(), input.to_vec());
+            let waits = Server::waits_for_requests(command, &input);
+            let answer = move |this: &Self| match this.control.ioctl(handle.0, uid, command, &input) {
                 Ok(frame) => reply.ioctl(frame.len() as i32, &frame),
                 Err(error) => reply.error(errno(error)),
-            }
+            };
+            if waits { self.serve_apart(answer) } else { answer(self) }
         });
     }
 }

@@ -8,10 +8,11 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use nix::mount::MsFlags;
 use pmfs_core::{Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{CALL, FRAME, MORE, Request, ScrubStatus};
+use super::protocol::{CALL, FRAME, MORE, Remount, Request, ScrubStatus};
 use crate::mount::table;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -95,8 +96,8 @@ impl Control {
         }
     }
 
-    pub(crate) fn remount(&self, read_only: bool, relatime: bool) -> io::Result<()> {
-        self.call(&Request::Remount { read_only, relatime })
+    pub(crate) fn remount(&self, flags: MsFlags) -> io::Result<()> {
+        self.call(&Request::Remount(Remount::new(flags)))
     }
 
     fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {

@@ -4,6 +4,7 @@
 //! [`CALL`] returns the first frame of it and [`MORE`] each further one. The ioctl's return value
 //! is the number of bytes of the frame that count, and a frame that is not full is the last.
 
+use nix::mount::MsFlags;
 use pmfs_core::ScrubReport;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,38 @@ pub enum Request {
     StartScrub,
     PollScrub,
     CancelScrub,
-    Remount { read_only: bool, relatime: bool },
+    Remount(Remount),
+}
+
+/// The flags of a mount that its daemon has to follow.
+#[derive(Serialize, Deserialize)]
+pub struct Remount {
+    pub read_only: bool,
+    relatime: bool,
+    #[serde(default)]
+    strictatime: bool,
+    #[serde(default)]
+    nodiratime: bool,
+}
+
+impl Remount {
+    pub fn new(flags: MsFlags) -> Self {
+        Self {
+            read_only: flags.contains(MsFlags::MS_RDONLY),
+            relatime: !flags.contains(MsFlags::MS_NOATIME),
+            strictatime: flags.contains(MsFlags::MS_STRICTATIME),
+            nodiratime: flags.contains(MsFlags::MS_NODIRATIME),
+        }
+    }
+
+    pub fn flags(&self) -> MsFlags {
+        let mut flags = MsFlags::empty();
+        flags.set(MsFlags::MS_RDONLY, self.read_only);
+        flags.set(MsFlags::MS_NOATIME, !self.relatime);
+        flags.set(MsFlags::MS_STRICTATIME, self.strictatime);
+        flags.set(MsFlags::MS_NODIRATIME, self.nodiratime);
+        flags
+    }
 }
 
 impl Request {

@@ -1,16 +1,20 @@
 //! The daemon's end of the control channel. A caller is one open handle on the root directory.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pmfs_core::{Atime, Errno, Escaped, Info, Pool, Result};
+use pmfs_core::{Errno, Escaped, Info, Pool, Result};
 use serde::Serialize;
 
-use super::protocol::{CALL, FRAME, MORE, Request, ScrubStatus};
+use super::protocol::{CALL, FRAME, MORE, Remount, Request, ScrubStatus};
 use super::scrub::Scrub;
+use crate::adapter::{AccessTimes, MappedStores};
 
 pub struct Server {
     pool: Pool,
+    mapped: Arc<MappedStores>,
+    atime: Arc<AccessTimes>,
     owner: u32,
     /// What each caller has yet to fetch of its last answer.
     unread: Mutex<HashMap<u64, VecDeque<u8>>>,
@@ -19,9 +23,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(pool: Pool) -> Self {
+    pub fn new(pool: Pool, mapped: Arc<MappedStores>, atime: Arc<AccessTimes>) -> Self {
         let owner = nix::unistd::geteuid().as_raw();
-        Self { pool, owner, unread: Mutex::default(), scrub: Mutex::default() }
+        Self { pool, mapped, atime, owner, unread: Mutex::default(), scrub: Mutex::default() }
+    }
+
+    /// Whether the answer has to wait until the kernel has written mapped stores back.
+    pub fn waits_for_requests(command: u32, input: &[u8]) -> bool {
+        let request = || serde_json::from_slice(input);
+        command == CALL && matches!(request(), Ok(Request::CreateSnapshot(_) | Request::Remount(_)))
     }
 
     /// Returns the next frame of the answer.
@@ -78,12 +88,17 @@ impl Server {
                 self.cancel_scrub(caller);
                 json(())
             }
-            Request::Remount { read_only, relatime } => {
-                self.pool.set_read_only(read_only)?;
-                self.pool.set_atime(if relatime { Atime::Relative } else { Atime::Never });
-                json(())
-            }
+            Request::Remount(remount) => json(self.remount(&remount)?),
         }
+    }
+
+    fn remount(&self, remount: &Remount) -> Result<()> {
+        if remount.read_only {
+            self.mapped.wait_for_releases();
+        }
+        self.pool.set_read_only(remount.read_only)?;
+        self.atime.remount(remount.flags());
+        Ok(())
     }
 
     /// JSON holds only UTF-8, and these paths are only for people to read.

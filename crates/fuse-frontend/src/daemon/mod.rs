@@ -107,6 +107,7 @@ fn serve(
     let served = starting
         .map_or(Ok(()), Starting::ready)
         .and_then(|()| wait_for_the_end(&pool, &mounted, signals));
+    let served = served.and(mounted.write_back());
     if let Err(error) = mounted.stop() {
         log::warn!("{error}; closing the pool all the same");
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use nix::errno::Errno;
 use nix::mount::MsFlags;
-use pmfs_core::Atime;
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::options::Options;
 use crate::control::Control;
@@ -17,12 +17,10 @@ pub fn remount(point: &MountPoint, options: &Options) -> io::Result<()> {
         return Err(io::Error::other("a remount cannot add a buffer; unmount and mount again"));
     }
     let read_only = options.open.read_only;
-    let relatime = options.open.atime == Atime::Relative;
+    let flags = with_atime_rule(options.mount.flags, statvfs(point.path())?.flags());
 
     let tell_kernel = || {
-        // Without a word on access times, the kernel would keep the old setting.
-        let atime = if relatime { MsFlags::MS_RELATIME } else { MsFlags::empty() };
-        let flags = MsFlags::MS_REMOUNT | options.mount.flags | atime;
+        let flags = MsFlags::MS_REMOUNT | flags;
         nix::mount::mount(None::<&str>, point.path(), None::<&str>, flags, None::<&str>).map_err(
             |errno| match errno {
                 Errno::EBUSY => explain(
@@ -34,7 +32,7 @@ pub fn remount(point: &MountPoint, options: &Options) -> io::Result<()> {
         )
     };
     let tell_daemon = || {
-        control.remount(read_only, relatime).map_err(|error| match error.raw_os_error() {
+        control.remount(flags).map_err(|error| match error.raw_os_error() {
             Some(libc::EROFS) => {
                 explain(error, "the pool was opened read-only; unmount it and mount it again")
             }
@@ -46,5 +44,17 @@ pub fn remount(point: &MountPoint, options: &Options) -> io::Result<()> {
         tell_kernel().and_then(|()| tell_daemon())
     } else {
         tell_daemon().and_then(|()| tell_kernel())
+    }
+}
+
+/// Names the rule for access times, so that the kernel and the daemon come to the same one.
+/// mount(8) repeats the present rule, except `strictatime`, which the mount table does not show.
+fn with_atime_rule(asked: MsFlags, present: FsFlags) -> MsFlags {
+    if asked.intersects(MsFlags::MS_NOATIME | MsFlags::MS_RELATIME | MsFlags::MS_STRICTATIME) {
+        asked
+    } else if present.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME) {
+        asked | MsFlags::MS_RELATIME
+    } else {
+        asked | MsFlags::MS_STRICTATIME
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +17,8 @@ use fuser::{INodeNo, Notifier};
 use parking_lot::Mutex;
 use pmfs_core::{Change, Errno, Pool};
 
-use crate::adapter::{Lookups, SHARED_TTL};
+use crate::adapter::{Lookups, MappedStores, SHARED_TTL};
+use crate::mount::Mounted;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// The kernel counts a name's time in ticks.
@@ -61,7 +63,10 @@ pub struct Invalidator {
 struct Shared {
     watch: Watch,
     lookups: Arc<Lookups>,
+    mapped: Arc<MappedStores>,
     notifier: Notifier,
+    /// What the library had mapped for writing when changes were last sent.
+    writable_maps: Mutex<Vec<(u64, Range<u64>)>>,
     /// When the names that could not be invalidated will have expired. Held while changes are
     /// sent, so that a barrier also waits for those that another thread has taken.
     names_fresh_at: Mutex<Instant>,
@@ -69,10 +74,16 @@ struct Shared {
 }
 
 impl Invalidator {
-    pub fn start(watch: Watch, lookups: Arc<Lookups>, notifier: Notifier) -> io::Result<Self> {
-        let names_fresh_at = Mutex::new(Instant::now());
-        let stopping = AtomicBool::new(false);
-        let shared = Arc::new(Shared { watch, lookups, notifier, names_fresh_at, stopping });
+    pub fn start(watch: Watch, lookups: Arc<Lookups>, mounted: &Mounted) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            watch,
+            lookups,
+            mapped: mounted.mapped_stores(),
+            notifier: mounted.notifier().clone(),
+            writable_maps: Mutex::default(),
+            names_fresh_at: Mutex::new(Instant::now()),
+            stopping: AtomicBool::new(false),
+        });
         let background = Arc::clone(&shared);
         let thread = thread::Builder::new().name("pmfs-invalidate".into()).spawn(move || {
             while !background.stopping.load(Relaxed) {
@@ -106,7 +117,10 @@ impl Shared {
     /// A notification fails only if the kernel has nothing cached, or the mount is gone.
     fn send_changes(&self) -> Instant {
         let mut names_fresh_at = self.names_fresh_at.lock();
-        for change in self.watch.pool.take_changes() {
+        for change in self.unlogged_changes().into_iter().chain(self.watch.pool.take_changes()) {
+            if let Change::Inode { ino, .. } = change {
+                self.mapped.follow_library(INodeNo(ino));
+            }
             let _ = match change {
                 Change::Name { dir, name } => {
                     let _ = self.notifier.inval_inode(INodeNo(dir), -1, 0);
@@ -125,6 +139,7 @@ impl Shared {
                         *names_fresh_at = Instant::now() + SHARED_TTL + TICK;
                     }
                     for ino in self.lookups.known() {
+                        self.mapped.follow_library(INodeNo(ino));
                         let _ = self.notifier.inval_inode(INodeNo(ino), 0, 0);
                     }
                     Ok(())
@@ -132,5 +147,16 @@ impl Shared {
             };
         }
         *names_fresh_at
+    }
+
+    /// Stores through the library's maps leave no trace, so all that is mapped counts as changed,
+    /// and once more after the map has gone.
+    fn unlogged_changes(&self) -> Vec<Change> {
+        let mut maps = self.watch.pool.writable_maps();
+        let earlier = std::mem::replace(&mut *self.writable_maps.lock(), maps.clone());
+        maps.extend(earlier);
+        maps.sort_by_key(|(ino, bytes)| (*ino, bytes.start, bytes.end));
+        maps.dedup();
+        maps.into_iter().map(|(ino, bytes)| Change::Inode { ino, bytes }).collect()
     }
 }

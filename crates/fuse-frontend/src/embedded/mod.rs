@@ -61,8 +61,8 @@ impl MountOptions {
         let watch = invalidator::Watch::start(pool)?;
         let lookups = Arc::new(Lookups::shared(pool.clone()));
         let mounted = Mounted::start(pool, Arc::clone(&lookups), point, settings)?;
-        let invalidator = Invalidator::start(watch, lookups, mounted.notifier().clone())
-            .inspect_err(|_| drop(mounted.stop()))?;
+        let invalidator =
+            Invalidator::start(watch, lookups, &mounted).inspect_err(|_| drop(mounted.stop()))?;
         Ok(Mount { mounted, invalidator, stopped: false, process: std::process::id() })
     }
 }

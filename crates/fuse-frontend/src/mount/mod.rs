@@ -3,10 +3,10 @@
 mod attach;
 mod point;
 pub mod table;
+mod write_back;
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -17,8 +17,9 @@ use nix::mount::{MntFlags, MsFlags};
 use parking_lot::{Condvar, Mutex};
 use pmfs_core::Pool;
 
-use crate::adapter::{Adapter, Crew, DEFAULT_SPIN, Kernel, Lookups};
+use crate::adapter::{Adapter, Crew, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OwnMount};
 pub use point::MountPoint;
+use write_back::WriteBack;
 
 /// How long a detached mount gets to finish its requests.
 const GRACE: Duration = Duration::from_secs(5);
@@ -51,6 +52,7 @@ pub struct Mounted {
     point: MountPoint,
     device: Option<u64>,
     notifier: Notifier,
+    write_back: Arc<WriteBack>,
     end: Arc<End>,
 }
 
@@ -73,7 +75,8 @@ impl Mounted {
             settings.flags |= MsFlags::MS_RDONLY;
         }
         let kernel = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(pool.clone(), lookups, Arc::clone(&kernel));
+        let adapter = Adapter::new(pool.clone(), lookups, Arc::clone(&kernel), settings.flags);
+        let mapped = adapter.mapped_stores();
         let session = attach::attach(adapter, &point, &settings)?;
         let notifier = session.notifier();
         let end = Arc::new(End::default());
@@ -81,7 +84,8 @@ impl Mounted {
         let serve = || {
             let device = point.pmfs_device()?;
             let crew = Crew::new(session.as_fd().try_clone_to_owned()?, settings.spin);
-            kernel.get_or_init(|| Kernel { notifier: session.notifier(), crew });
+            let mount = OwnMount::new(point.path().into(), device);
+            kernel.get_or_init(|| Kernel { notifier: session.notifier(), crew, mount });
             let end = Arc::clone(&end);
             thread::Builder::new().name("pmfs-session".into()).spawn(move || {
                 if let Err(error) = session.run() {
@@ -93,7 +97,8 @@ impl Mounted {
             io::Result::Ok(device)
         };
         let device = serve().inspect_err(|_| drop(point.detach(MntFlags::MNT_FORCE)))?;
-        Ok(Self { point, device, notifier, end })
+        let write_back = WriteBack::install(pool, mapped);
+        Ok(Self { point, device, notifier, write_back, end })
     }
 
     pub fn point(&self) -> &MountPoint {
@@ -104,6 +109,20 @@ impl Mounted {
         &self.notifier
     }
 
+    pub fn mapped_stores(&self) -> Arc<MappedStores> {
+        self.write_back.mapped_stores()
+    }
+
+    /// Brings the stores that were made through shared maps into the pool.
+    pub fn write_back(&self) -> io::Result<()> {
+        self.write_back.run().map_err(|error| {
+            explain(
+                error.into(),
+                format_args!("cannot keep the stores through mmap on {}", self.point),
+            )
+        })
+    }
+
     /// Blocks until someone has unmounted it.
     pub fn wait(&self) {
         self.end.signal.wait_while(&mut self.end.reached.lock(), |reached| !*reached);
@@ -111,19 +130,27 @@ impl Mounted {
 
     /// Unmounts, cutting off whoever still uses the mount if this process is allowed to.
     pub fn stop(&self) -> io::Result<()> {
-        // The path may lead to another mount by now, which is not ours to remove.
-        if !*self.end.reached.lock() && self.point.pmfs_device()? == self.device {
-            // Pages that were changed through mmap are still only in the kernel.
-            let _ = File::open(self.point.path()).map(nix::unistd::syncfs);
-            self.point.detach(MntFlags::MNT_FORCE)?;
-        }
-        let mut reached = self.end.reached.lock();
-        self.end.signal.wait_while_for(&mut reached, |reached| !*reached, GRACE);
-        if *reached {
+        if *self.end.reached.lock() {
             return Ok(());
         }
+        let written_back = self.write_back();
+        // The path may lead to another mount by now, which is not ours to remove.
+        if self.point.pmfs_device()? == self.device {
+            self.point.detach(MntFlags::MNT_FORCE)?;
+        }
+        if self.ends_within(GRACE) {
+            return written_back;
+        }
+        // Those who could not be cut off have gone on storing.
+        written_back.and(self.write_back())?;
         let message = format!("the mount on {} is still in use", self.point);
         Err(io::Error::new(io::ErrorKind::ResourceBusy, message))
+    }
+
+    fn ends_within(&self, time: Duration) -> bool {
+        let mut reached = self.end.reached.lock();
+        self.end.signal.wait_while_for(&mut reached, |reached| !*reached, time);
+        *reached
     }
 }
 

@@ -158,3 +158,26 @@ fn a_panic_in_a_request_answers_eio_and_the_mount_goes_on() {
     fault.0.store(false, SeqCst);
     assert!(fs::read(rig.path("file")).unwrap() == noise(1, 8192));
 }
+
+#[test]
+fn the_mount_shows_stores_through_a_map_of_the_library() {
+    require!(fuse);
+    let rig = Rig::formatted();
+    let fs = rig.embed(OpenOptions::default());
+    fs.write("/file", [0; 8192]).unwrap();
+    let mount = mount(&fs, &rig.root).unwrap();
+    let file = pmfs::OpenOptions::new().read(true).write(true).open(&fs, "/file").unwrap();
+    let mut map = file.map_mut(4096, 4096).unwrap();
+    let shown = || fs::read(rig.path("file")).unwrap()[4096];
+    for value in 1..=50 {
+        map[0] = value;
+        mount.barrier().unwrap();
+        assert_eq!(shown(), value);
+    }
+    map[0] = 100;
+    wait_until("the mount shows the store", || shown() == 100);
+    map[0] = 101;
+    drop(map);
+    mount.barrier().unwrap();
+    assert_eq!(shown(), 101);
+}

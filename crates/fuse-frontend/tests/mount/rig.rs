@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -122,6 +122,12 @@ impl Rig {
     pub fn stop(&mut self) {
         kill(self.daemon_pid(), Signal::SIGTERM).unwrap();
         self.expect_clean_exit();
+    }
+
+    /// Stops the daemon, however that ends.
+    pub fn terminate(&mut self) -> ExitStatus {
+        kill(self.daemon_pid(), Signal::SIGTERM).unwrap();
+        self.daemon.take().unwrap().wait().unwrap()
     }
 
     pub fn expect_clean_exit(&mut self) {

@@ -95,3 +95,16 @@ fn a_copy_takes_no_space_and_statfs_says_the_same_after_a_remount() {
     assert!(fs::read(rig.path("c")).unwrap() == noise(11, 32 << 20));
     rig.finish();
 }
+
+#[test]
+fn what_df_calls_available_can_be_allocated() {
+    require!(fuse);
+    for used in [0, 5000, 20 << 20] {
+        let rig = Rig::mounted();
+        fs::write(rig.path("used"), noise(1, used)).unwrap();
+        let space = statvfs(&rig.root).unwrap();
+        let file = open_rw(rig.path("file"));
+        fallocate(file, FallocateFlags::empty(), 0, space.f_bavail * space.f_frsize).unwrap();
+        rig.finish();
+    }
+}
