@@ -134,6 +134,7 @@ impl MappedStores {
         };
         let synced = self.kernel.wait().mount.with_files(&files, sync);
         for file in files.iter().filter(|file| !synced.contains(&file.ino)) {
+            self.expect_write_back(INodeNo(file.ino));
             self.drop_pages(INodeNo(file.ino), WHOLE_FILE);
         }
         let now = self.state.lock().losses;
@@ -179,6 +180,12 @@ impl MappedStores {
 
     fn kernel_waits(&self) -> bool {
         self.state.lock().kernel_waits
+    }
+
+    /// A request arrives after the write-back that began before it. Any other caller has to allow
+    /// for some that is still in the kernel's queue.
+    fn expect_write_back(&self, ino: INodeNo) {
+        self.with_file(ino, |file| file.written_back_at = Some(Instant::now()));
     }
 
     /// For write-back that was already under way.
@@ -268,6 +275,7 @@ impl MappedStores {
         }
         let Ok(before) = self.pool.stat(node(ino)) else { return };
         if self.has_time_from_library(ino) {
+            self.expect_write_back(ino);
             self.write_back(ino, WHOLE_FILE);
         }
         self.with_file(ino, |file| file.modified = before.modified);

@@ -251,7 +251,7 @@ fn a_time_that_the_library_sets_after_them_stays_until_the_next_store() {
     let mount = mount(&fs, &rig.root).unwrap();
     let modified = || fs.metadata("/file").unwrap().modified().unwrap();
     let long_ago = UNIX_EPOCH + Duration::from_secs(1000);
-    let mut mapper = dirty(&rig, "file", MIB);
+    let mut mapper = dirty(&rig, "file", PAGE);
     fs.set_times("/file", pmfs::FileTimes::new().set_modified(long_ago)).unwrap();
     assert_eq!(mapper.call("msync"), 0);
     assert_eq!(modified(), long_ago);
@@ -312,7 +312,9 @@ fn losing_them_with_no_descriptor_left_raises_an_alert() {
     mapper.store(0, 4 * MIB);
     assert_eq!(mapper.call("munmap"), 0);
     wait_until("the alert is raised", || has_alert(&rig));
-    rig.remount();
+    // Before Linux 6.16, `munmap` does not wait, so the daemon may still be losing pages.
+    rig.terminate();
+    rig.mount("defaults");
     assert!(has_alert(&rig));
 }
 
