@@ -55,6 +55,8 @@
 //! A failure to format, open or grow a pool has a message that names the cause and the way out.
 
 mod attributes;
+#[doc(hidden)]
+pub mod claims;
 mod contents;
 mod context;
 mod file;

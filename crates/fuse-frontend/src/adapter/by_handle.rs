@@ -125,7 +125,7 @@ pub fn sync_range(file: &File, bytes: &Range<u64>) -> io::Result<()> {
 
 /// Gives this thread descriptors of its own, so that it does not hold `/dev/fuse`. Nor does closing
 /// a file here drop the locks that the process has on it.
-fn leave_descriptor_table() -> io::Result<()> {
+pub fn leave_descriptor_table() -> io::Result<()> {
     // A handler would miss its descriptors here.
     SigSet::all().thread_block()?;
     // SAFETY: the other threads keep their descriptors, and this one uses none from before.

@@ -10,6 +10,7 @@ mod by_handle;
 mod caller;
 mod contents;
 mod crew;
+mod gate;
 mod holes;
 mod listing;
 mod lookups;
@@ -32,8 +33,9 @@ use pmfs_core::{Atime, Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR, St
 
 use crate::control;
 pub use atime::AccessTimes;
-pub use by_handle::OwnMount;
+pub use by_handle::{OwnMount, leave_descriptor_table};
 pub use crew::{Crew, DEFAULT_SPIN};
+pub use gate::OpenGate;
 pub use lookups::Lookups;
 pub use mapped::MappedStores;
 use set_id::Writers;
@@ -74,6 +76,7 @@ pub struct Adapter {
     mapped: Arc<MappedStores>,
     writers: Arc<Writers>,
     atime: Arc<AccessTimes>,
+    gate: Option<Arc<dyn OpenGate>>,
     fsync: Fsync,
     /// Before Linux 6.6, a direct file has no shared `mmap` and leaves others' cached pages stale.
     has_direct_io: bool,
@@ -118,6 +121,7 @@ impl Adapter {
             mapped,
             atime,
             snapshots_dir: pool.lookup(Node::ROOT, SNAPSHOTS_DIR).ok().map(|(node, _)| node.ino),
+            gate: None,
             has_direct_io: false,
             next_dir_handle: Arc::new(AtomicU64::new(1)),
             pool,

@@ -69,7 +69,12 @@ impl Adapter {
         flags: i32,
         reply: ReplyCreate,
     ) {
-        match pinned {
+        let admitted = pinned.and_then(|stat| {
+            let entered = self.enter_gate(INodeNo(stat.node.ino), flags);
+            entered.inspect_err(|_| self.pool.unpin(stat.node, 1))?;
+            Ok(stat)
+        });
+        match admitted {
             Ok(stat) => {
                 self.lookups.remember(stat.node.ino);
                 let attr = attributes(&stat);

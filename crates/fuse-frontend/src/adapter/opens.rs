@@ -30,11 +30,12 @@ fn can_map_for_stores(flags: i32) -> bool {
 
 impl Adapter {
     pub(super) fn open_file(&self, caller: Caller, ino: INodeNo, flags: i32) -> Result<FopenFlags> {
-        if can_write(flags) {
-            if node(ino).in_snapshot() {
-                return Err(Errno(libc::EROFS));
-            }
-            let stat = self.pool.stat(node(ino))?;
+        if can_write(flags) && node(ino).in_snapshot() {
+            return Err(Errno(libc::EROFS));
+        }
+        let written = can_write(flags).then(|| self.pool.stat(node(ino))).transpose()?;
+        self.enter_gate(ino, flags)?;
+        if let Some(stat) = written {
             self.count_open(&stat, flags);
             if self.mapped.may_hide_all_data(&stat) {
                 self.expire_attributes(ino);
@@ -53,6 +54,7 @@ impl Adapter {
     }
 
     pub(super) fn release_file(&self, ino: INodeNo, flags: i32) {
+        self.leave_gate(ino, flags);
         if can_write(flags) {
             self.writers.release(ino);
         }

@@ -1,16 +1,20 @@
 //! Mounts a pool that the program goes on using through the library.
 
+mod databases;
 mod invalidator;
+mod kernel_lock;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use nix::mount::MsFlags;
+use parking_lot::RwLock;
 use pmfs::Pmfs;
 
 use crate::adapter::Lookups;
 use crate::mount::{MountPoint, Mounted, Settings};
+use databases::{Databases, Link};
 use invalidator::Invalidator;
 
 /// Serves `fs` at the directory `mount_point` until the [`Mount`] is dropped.
@@ -60,10 +64,26 @@ impl MountOptions {
         }
         let watch = invalidator::Watch::start(pool)?;
         let lookups = Arc::new(Lookups::shared(pool.clone()));
+        let databases = Arc::new(Databases::new());
+        fs.claims().add_guard(&(databases.clone() as _));
+        settings.open_gate = Some(databases.clone());
+
         let mounted = Mounted::start(pool, Arc::clone(&lookups), point, settings)?;
         let invalidator =
             Invalidator::start(watch, lookups, &mounted).inspect_err(|_| drop(mounted.stop()))?;
-        Ok(Mount { mounted, invalidator, stopped: false, process: std::process::id() })
+        let mount = Mount {
+            mounted,
+            invalidator: Arc::new(RwLock::new(invalidator)),
+            databases: Arc::downgrade(&databases),
+            stopped: false,
+            process: std::process::id(),
+        };
+        databases.serve(Link {
+            root: mount.path().to_owned(),
+            device: mount.mounted.point().pmfs_device()?,
+            invalidator: Arc::downgrade(&mount.invalidator),
+        });
+        Ok(mount)
     }
 }
 
@@ -75,10 +95,14 @@ impl MountOptions {
 ///
 /// A request waits while a transaction holds the file that it needs, so a thread must not use the
 /// mount, or wait for a process that does, from inside a transaction.
+///
+/// A SQLite database is used either through the library's VFS or through the mount. Whichever
+/// comes second finds it locked.
 #[must_use = "dropping a Mount unmounts it"]
 pub struct Mount {
     mounted: Mounted,
-    invalidator: Invalidator,
+    invalidator: Arc<RwLock<Invalidator>>,
+    databases: Weak<Databases>,
     stopped: bool,
     process: u32,
 }
@@ -93,7 +117,7 @@ impl Mount {
     ///
     /// Inside a transaction it fails with `EDEADLK`.
     pub fn barrier(&self) -> io::Result<()> {
-        self.invalidator.barrier()
+        self.invalidator.read().barrier()
     }
 
     /// Unmounts, and leaves the pool open.
@@ -109,8 +133,11 @@ impl Mount {
         if std::mem::replace(&mut self.stopped, true) || self.process != std::process::id() {
             return Ok(());
         }
+        if let Some(databases) = self.databases.upgrade() {
+            databases.stop();
+        }
         let unmounted = self.mounted.stop();
-        self.invalidator.stop();
+        self.invalidator.write().stop();
         unmounted
     }
 }

@@ -17,7 +17,9 @@ use nix::mount::{MntFlags, MsFlags};
 use parking_lot::{Condvar, Mutex};
 use pmfs_core::Pool;
 
-use crate::adapter::{Adapter, Crew, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OwnMount};
+use crate::adapter::{
+    Adapter, Crew, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OpenGate, OwnMount,
+};
 pub use point::MountPoint;
 use write_back::WriteBack;
 
@@ -32,6 +34,9 @@ pub struct Settings {
     pub allow_other: bool,
     pub threads: usize,
     pub spin: Duration,
+    /// Options for the kernel's security module, such as `context=...`.
+    pub labels: Vec<String>,
+    pub open_gate: Option<Arc<dyn OpenGate>>,
 }
 
 impl Default for Settings {
@@ -43,6 +48,8 @@ impl Default for Settings {
             allow_other: nix::unistd::geteuid().is_root(),
             threads: cores.clamp(4, 16),
             spin: DEFAULT_SPIN,
+            labels: Vec::new(),
+            open_gate: None,
         }
     }
 }
@@ -75,7 +82,8 @@ impl Mounted {
             settings.flags |= MsFlags::MS_RDONLY;
         }
         let kernel = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(pool.clone(), lookups, Arc::clone(&kernel), settings.flags);
+        let adapter = Adapter::new(pool.clone(), lookups, Arc::clone(&kernel), settings.flags)
+            .with_gate(settings.open_gate.take());
         let mapped = adapter.mapped_stores();
         let session = attach::attach(adapter, &point, &settings)?;
         let notifier = session.notifier();

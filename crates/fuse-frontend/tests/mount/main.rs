@@ -9,6 +9,7 @@ mod rig;
 mod control;
 mod crashes;
 mod daemon;
+mod databases;
 mod direct_io;
 mod directories;
 mod embedded;

@@ -13,6 +13,7 @@ use std::{fmt, io};
 
 use pmfs_core::{Device, Emulator, Pool};
 
+use crate::claims::Claims;
 use crate::context::{Context, Shards, User};
 use crate::path::Paths;
 pub use emulation::Emulation;
@@ -32,6 +33,7 @@ pub struct Pmfs(Arc<Shared>);
 struct Shared {
     context: Context,
     shards: Shards,
+    claims: Claims,
     emulator: Option<Arc<Emulator>>,
 }
 
@@ -83,10 +85,16 @@ impl Pmfs {
         &self.0.context.pool
     }
 
+    #[doc(hidden)]
+    pub fn claims(&self) -> &Claims {
+        &self.0.claims
+    }
+
     fn new(pool: Pool, user: User, emulator: Option<Arc<Emulator>>) -> Pmfs {
         Pmfs(Arc::new(Shared {
             context: Context::new(pool, user),
             shards: Shards::new(),
+            claims: Claims::default(),
             emulator,
         }))
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use rusqlite::ffi;
 
 use super::registration::Registration;
+use super::side_files;
 use crate::{File, OpenOptions, Pmfs};
 
 /// The error is one of SQLite's result codes.
@@ -30,14 +31,23 @@ impl Backend {
             return Ok((self.fs.create_unnamed("/")?, flags));
         };
         // O_SYNC keeps writes out of the write buffer, and so in the order that SQLite made them.
-        let opened = OpenOptions::new()
+        // A database's links have been resolved, and a journal must not be one.
+        let mut options = OpenOptions::new();
+        options
             .read(true)
             .write(has(ffi::SQLITE_OPEN_READWRITE))
             .create(has(ffi::SQLITE_OPEN_CREATE))
             .create_new(has(ffi::SQLITE_OPEN_EXCLUSIVE))
-            .mode(0o644)
-            .custom_flags(libc::O_SYNC)
-            .open(&self.fs, path);
+            .custom_flags(libc::O_SYNC | libc::O_NOFOLLOW);
+        if has(ffi::SQLITE_OPEN_WAL) {
+            side_files::create_shm(&self.fs, path);
+        }
+        let is_side_file = has(ffi::SQLITE_OPEN_MAIN_JOURNAL | ffi::SQLITE_OPEN_WAL);
+        let opened = if is_side_file && has(ffi::SQLITE_OPEN_READWRITE) {
+            side_files::open(&self.fs, path, &mut options)
+        } else {
+            options.mode(0o644).open(&self.fs, path)
+        };
         match opened {
             Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
                 let write = ffi::SQLITE_OPEN_READWRITE | ffi::SQLITE_OPEN_CREATE;
@@ -52,7 +62,9 @@ impl Backend {
         self.fs.remove_file(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => ffi::SQLITE_IOERR_DELETE_NOENT,
             _ => result_code(error, ffi::SQLITE_IOERR_DELETE),
-        })
+        })?;
+        side_files::remove_shm(&self.fs, path);
+        Ok(())
     }
 
     /// As in SQLite's own VFS, an empty file does not count.
@@ -65,6 +77,12 @@ impl Backend {
                 _ => Err(ffi::SQLITE_IOERR_ACCESS),
             },
         }
+    }
+
+    /// Whether `path` leads through a symbolic link, or to one.
+    pub fn has_link(&self, path: &Path) -> bool {
+        let is_link = |part| self.fs.symlink_metadata(part).is_ok_and(|found| found.is_symlink());
+        path.ancestors().any(is_link)
     }
 
     /// Resolves links, so that every way of naming a database finds the same journal.

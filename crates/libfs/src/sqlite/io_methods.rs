@@ -14,6 +14,7 @@ use rusqlite::ffi::{self, SQLITE_NOTFOUND, SQLITE_OK, sqlite3_file};
 
 use super::backend::Outcome;
 use super::open_file::OpenFile;
+use super::pragma::{Treatment, treatment};
 use super::registration::{code, path};
 
 /// What lies in the memory that SQLite sets aside for a file.
@@ -119,10 +120,16 @@ unsafe extern "C" fn write(
     len: c_int,
     offset: i64,
 ) -> c_int {
-    // SAFETY: the contract.
-    code(unsafe {
-        opened(file).write(slice::from_raw_parts(data.cast(), len as usize), offset as u64)
-    })
+    // SAFETY: the contract. The message has no conversion that would want an argument.
+    unsafe {
+        // A pragma for all attached databases is shown only to the main one, which may be elsewhere.
+        if (*file.cast::<Slot>()).peer.is_null() && opened(file).would_tear() {
+            let why = c"pmfs: journal_mode=OFF or MEMORY would let a crash tear this commit";
+            ffi::sqlite3_log(ffi::SQLITE_IOERR_WRITE, why.as_ptr());
+            return ffi::SQLITE_IOERR_WRITE;
+        }
+        code(opened(file).write(slice::from_raw_parts(data.cast(), len as usize), offset as u64))
+    }
 }
 
 unsafe extern "C" fn truncate(file: *mut sqlite3_file, size: i64) -> c_int {
@@ -162,24 +169,45 @@ unsafe extern "C" fn file_control(
     op: c_int,
     argument: *mut c_void,
 ) -> c_int {
-    // SAFETY: the contract. A pragma's argument is its result, its name, and its value or null.
+    // SAFETY: the contract.
     unsafe {
         match op {
             ffi::SQLITE_FCNTL_BEGIN_ATOMIC_WRITE => opened(file).begin_batch(),
             ffi::SQLITE_FCNTL_COMMIT_ATOMIC_WRITE => return code(opened(file).commit_batch()),
             ffi::SQLITE_FCNTL_ROLLBACK_ATOMIC_WRITE => opened(file).abandon_batch(),
-            ffi::SQLITE_FCNTL_COMMIT_PHASETWO => retire_journal(file),
-            ffi::SQLITE_FCNTL_PRAGMA => {
-                let [_, name, value] = argument.cast::<[*const c_char; 3]>().read();
-                let text = |text| CStr::from_ptr(text).to_bytes();
-                if value.is_null() || !opened(file).ignores_pragma(text(name), text(value)) {
-                    return SQLITE_NOTFOUND;
-                }
+            ffi::SQLITE_FCNTL_CKPT_START => opened(file).begin_checkpoint(),
+            ffi::SQLITE_FCNTL_COMMIT_PHASETWO => {
+                opened(file).end_commit();
+                retire_journal(file);
             }
+            ffi::SQLITE_FCNTL_PRAGMA => return pragma(opened(file), argument),
             _ => return SQLITE_NOTFOUND,
         }
     }
     SQLITE_OK
+}
+
+/// # Safety
+/// `argument` is that of a running `SQLITE_FCNTL_PRAGMA`.
+unsafe fn pragma(database: &OpenFile, argument: *mut c_void) -> c_int {
+    // SAFETY: the argument is the pragma's result, its name, and its value or null. The value is
+    // the parser's own copy on the heap, and is not empty when it is overwritten.
+    unsafe {
+        let [_, name, value] = argument.cast::<[*mut c_char; 3]>().read();
+        if value.is_null() {
+            return SQLITE_NOTFOUND;
+        }
+        let text = |text| CStr::from_ptr(text).to_bytes();
+        match treatment(text(name), text(value), database.batches()) {
+            Treatment::Pass => SQLITE_NOTFOUND,
+            Treatment::Ignore => SQLITE_OK,
+            Treatment::Query => {
+                // Only SQLite knows the mode in force, and it answers an unknown mode with that.
+                value.write(b'?' as c_char);
+                SQLITE_NOTFOUND
+            }
+        }
+    }
 }
 
 /// Closes and deletes a journal that a finished commit left open.

@@ -17,8 +17,8 @@
 //! LIBSQLITE3_FLAGS = "-DSQLITE_ENABLE_BATCH_ATOMIC_WRITE"
 //! ```
 //!
-//! Locks and the WAL index are kept in this process. They do not exclude a program that opens the
-//! same database through a mount.
+//! Locks and the WAL index are kept in this process. A database is therefore used either through
+//! the VFS or through a mount of the same pool: whichever comes second gets `SQLITE_BUSY`.
 
 mod backend;
 mod batch;
@@ -26,7 +26,10 @@ mod first_page;
 mod io_methods;
 mod lock;
 mod open_file;
+mod pragma;
 mod registration;
+mod shared;
+mod side_files;
 mod wal_index;
 
 use std::fmt;

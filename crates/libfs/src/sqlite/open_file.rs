@@ -1,60 +1,40 @@
 //! One file as one connection has it open: a database, a journal or a log.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-use pmfs_core::Node;
 use rusqlite::ffi;
 
 use super::backend::{Backend, Outcome, result_code};
 use super::batch::Batch;
 use super::first_page::FirstPage;
-use super::lock::{DatabaseLock, Held};
-use super::wal_index::{WalIndex, WalUser};
+use super::lock::Held;
+use super::shared::Shared;
+use super::wal_index::WalUser;
 use crate::File;
-
-/// What the kernel would keep for all the connections to one file.
-#[derive(Default)]
-struct Shared {
-    lock: DatabaseLock,
-    wal_index: WalIndex,
-}
-
-impl Shared {
-    /// Found by pool and inode, so that it holds across links and across registrations.
-    fn of(file: &File) -> Arc<Shared> {
-        static OPEN: Mutex<BTreeMap<(u64, Node), Weak<Shared>>> = Mutex::new(BTreeMap::new());
-        let mut open = OPEN.lock();
-        open.retain(|_, shared| shared.strong_count() > 0);
-        let known = open.entry((file.context().id, file.node())).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let shared = Arc::default();
-            *known = Arc::downgrade(&shared);
-            shared
-        })
-    }
-}
 
 pub(super) struct OpenFile {
     pub backend: Arc<Backend>,
+    /// Dropped before `file`, which keeps the claimed inode's number from being reused.
+    shared: Arc<Shared>,
     file: File,
     /// SQLite's open flags.
     flags: c_int,
     batch: Batch,
     first_page: FirstPage,
-    shared: Arc<Shared>,
     held: Held,
     wal_user: WalUser,
+    /// Whether a crash during this commit's writes outside a batch could be recovered from.
+    is_recoverable: bool,
 }
 
 impl OpenFile {
-    pub fn new(backend: Arc<Backend>, file: File, flags: c_int) -> Self {
-        let shared =
-            if flags & ffi::SQLITE_OPEN_MAIN_DB != 0 { Shared::of(&file) } else { Arc::default() };
+    pub fn new(backend: Arc<Backend>, file: File, path: Option<&Path>, flags: c_int) -> Self {
+        let database = path.filter(|_| flags & ffi::SQLITE_OPEN_MAIN_DB != 0);
+        let shared = database.map_or_else(Arc::default, |path| Shared::of(&file, path));
         Self {
             backend,
             file,
@@ -64,6 +44,7 @@ impl OpenFile {
             shared,
             held: Held::default(),
             wal_user: WalUser::default(),
+            is_recoverable: false,
         }
     }
 
@@ -96,6 +77,25 @@ impl OpenFile {
             .map_err(|error| result_code(error, ffi::SQLITE_IOERR_WRITE))
     }
 
+    /// Whether a write now, with no journal open, could leave a database torn.
+    pub fn would_tear(&mut self) -> bool {
+        if self.is_recoverable || self.flags & ffi::SQLITE_OPEN_MAIN_DB == 0 {
+            return false;
+        }
+        // An empty database has nothing to lose. `VACUUM INTO` fills one with no journal.
+        self.is_recoverable = self.size() == Ok(0);
+        !self.is_recoverable
+    }
+
+    /// A checkpoint that is cut short is made again from the log.
+    pub fn begin_checkpoint(&mut self) {
+        self.is_recoverable = true;
+    }
+
+    pub fn end_commit(&mut self) {
+        self.is_recoverable = false;
+    }
+
     pub fn truncate(&self, size: u64) -> Outcome {
         self.file.set_len(size).map_err(|error| result_code(error, ffi::SQLITE_IOERR_TRUNCATE))
     }
@@ -122,6 +122,7 @@ impl OpenFile {
     }
 
     pub fn begin_batch(&mut self) {
+        self.is_recoverable = true;
         self.first_page.begin_batch();
         self.batch.begin();
     }
@@ -139,18 +140,8 @@ impl OpenFile {
         self.batch.end();
     }
 
-    /// Whether to swallow `PRAGMA name = value`.
-    ///
-    /// With `synchronous=OFF`, a SQLite built for batching keeps its journal in memory but writes
-    /// page by page, so a crash would tear the commit. Syncing costs nothing here; leave it on.
-    pub fn ignores_pragma(&self, name: &[u8], value: &[u8]) -> bool {
-        const SYNCING: [&str; 9] = ["1", "2", "3", "normal", "full", "extra", "on", "yes", "true"];
-        self.batches()
-            && name.eq_ignore_ascii_case(b"synchronous")
-            && !SYNCING.iter().any(|level| value.eq_ignore_ascii_case(level.as_bytes()))
-    }
-
     pub fn lock(&mut self, level: c_int) -> Outcome {
+        self.shared.claim(&self.backend.fs, &self.file)?;
         self.shared.lock.raise(&mut self.held, level)
     }
 

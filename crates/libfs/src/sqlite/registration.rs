@@ -140,9 +140,10 @@ unsafe extern "C" fn open(
         (*file).pMethods = ptr::null();
         let Ok(backend) = backend(vfs) else { return SQLITE_CANTOPEN };
         let host = (*vfs.cast::<Table>()).host;
-        let (code, flags) = match backend.open((!name.is_null()).then(|| path(name)), flags) {
+        let path = (!name.is_null()).then(|| path(name));
+        let (code, flags) = match backend.open(path, flags) {
             Ok((opened, flags)) => {
-                io_methods::install(file, name, flags, OpenFile::new(backend, opened, flags));
+                io_methods::install(file, name, flags, OpenFile::new(backend, opened, path, flags));
                 (SQLITE_OK, flags)
             }
             Err(error) if error.kind() != ErrorKind::ReadOnlyFilesystem => {
@@ -208,15 +209,17 @@ unsafe extern "C" fn full_pathname(
 ) -> c_int {
     // SAFETY: the contract.
     let (backend, name) = unsafe { (backend(vfs), path(name)) };
-    match backend.ok().and_then(|backend| backend.full_path(name).ok()) {
-        Some(full) if full.as_os_str().len() < room as usize => {
+    let Ok(backend) = backend else { return SQLITE_CANTOPEN };
+    match backend.full_path(name) {
+        Ok(full) if full.as_os_str().len() < room as usize => {
             let full = full.as_os_str().as_bytes();
             // SAFETY: `out` has `room` bytes, which is enough for the path and a NUL.
             unsafe {
                 ptr::copy_nonoverlapping(full.as_ptr(), out.cast(), full.len());
                 out.add(full.len()).write(0);
             }
-            SQLITE_OK
+            // This is how SQLite learns what it needs for `SQLITE_OPEN_NOFOLLOW`.
+            if backend.has_link(name) { ffi::SQLITE_OK_SYMLINK } else { SQLITE_OK }
         }
         _ => SQLITE_CANTOPEN,
     }

@@ -39,6 +39,7 @@ fn a_batched_commit_writes_no_journal_whatever_was_set_on_the_empty_database() {
         "PRAGMA locking_mode=EXCLUSIVE",
         "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=PERSIST",
         "PRAGMA journal_mode=TRUNCATE",
+        "PRAGMA journal_mode=OFF",
         "PRAGMA synchronous=OFF",
         "PRAGMA page_size=512; PRAGMA auto_vacuum=FULL",
         "PRAGMA page_size=65536",
@@ -56,6 +57,34 @@ fn a_batched_commit_writes_no_journal_whatever_was_set_on_the_empty_database() {
             10
         );
     }
+}
+
+#[test]
+fn asking_for_a_journal_mode_that_tears_commits_reports_the_one_that_stays() {
+    let (_fs, vfs) = pool();
+    let db = vfs.open("/a.db").unwrap();
+    db.execute_batch("ATTACH '/b.db' AS b").unwrap();
+    for kept in ["delete", "truncate", "wal"] {
+        assert_eq!(query::<String>(&db, &format!("PRAGMA journal_mode={kept}")), kept);
+        for pragma in ["journal_mode=OFF", "Journal_Mode('o')", "b.journal_mode=mem"] {
+            assert_eq!(query::<String>(&db, &format!("PRAGMA {pragma}")), kept, "{pragma}");
+        }
+    }
+}
+
+#[test]
+fn a_commit_with_neither_journal_nor_batch_is_refused_before_it_writes() {
+    let (fs, vfs) = pool();
+    // The pragma is shown only to the main database's file, and this one has none.
+    let db = vfs.open(":memory:").unwrap();
+    db.execute_batch("ATTACH '/a.db' AS a; CREATE TABLE a.t (x); PRAGMA journal_mode=OFF").unwrap();
+    let before = fs.read("/a.db").unwrap();
+    assert_eq!(code(db.execute_batch(&bulk_insert(20))), ErrorCode::SystemIoFailure);
+    assert!(fs.read("/a.db").unwrap() == before);
+
+    db.execute_batch(&format!("PRAGMA journal_mode=DELETE; {}", bulk_insert(20))).unwrap();
+    db.execute_batch("VACUUM a INTO '/copy.db'").unwrap();
+    assert_eq!(query::<i64>(&vfs.open("/copy.db").unwrap(), "SELECT count(*) FROM t"), 20);
 }
 
 #[test]

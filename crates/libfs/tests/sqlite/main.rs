@@ -6,6 +6,7 @@
 mod bank;
 mod commits;
 mod connections;
+mod files;
 mod power_cuts;
 mod stock;
 

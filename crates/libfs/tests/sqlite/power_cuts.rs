@@ -53,6 +53,16 @@ fn with_a_cache_that_spills() {
 }
 
 #[test]
+fn with_the_journal_turned_off() {
+    cut_transfers("PRAGMA journal_mode=OFF");
+}
+
+#[test]
+fn with_the_journal_in_memory_and_a_cache_that_spills() {
+    cut_transfers("PRAGMA journal_mode=MEMORY; PRAGMA cache_size=1; PRAGMA cache_spill=1");
+}
+
+#[test]
 fn with_a_wal_and_its_checkpoints() {
     cut_transfers("PRAGMA journal_mode=WAL; PRAGMA wal_autocheckpoint=12");
 }
