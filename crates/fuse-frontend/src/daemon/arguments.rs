@@ -11,8 +11,8 @@ use super::options::HELP;
 pub struct Target {
     /// The pool: a dax device or a file, several joined by commas, UUID=... or LABEL=...
     ///
-    /// In fstab, put "pmfs:" before anything but a single dax device, or systemd waits for a
-    /// device of that name.
+    /// In fstab, put "pmfs:" before a list, UUID=, LABEL= or a file in /dev/shm, or systemd waits
+    /// for a device of that name. Then say what to wait for with x-systemd.requires=DEVICE.
     #[arg(value_name = "DEVICE", value_hint = clap::ValueHint::FilePath)]
     pub source: OsString,
     /// The directory to mount it on
@@ -35,7 +35,7 @@ pub struct Direct {
     /// Stay in the foreground, and log to standard error too
     #[arg(short, long)]
     pub foreground: bool,
-    /// Create a pool of this size (such as 4G) if DEVICE does not exist
+    /// Create a pool of this size (such as 4G) if the file DEVICE does not exist
     #[arg(long, value_name = "SIZE", value_parser = pmfs_core::parse_size)]
     pub create: Option<u64>,
 }
@@ -58,6 +58,9 @@ pub struct Helper {
     /// Say what was mounted
     #[arg(short)]
     pub verbose: bool,
+    /// Mount in the mount namespace of this process, or in the one that this file names
+    #[arg(short = 'N', value_name = "PID|FILE")]
+    pub namespace: Option<PathBuf>,
     /// Ignored: there is no mtab to update
     #[arg(short)]
     no_mtab: bool,

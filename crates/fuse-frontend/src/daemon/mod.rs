@@ -3,6 +3,8 @@
 mod arguments;
 mod background;
 mod heap;
+mod labels;
+mod namespace;
 mod options;
 mod remount;
 mod source;
@@ -62,7 +64,9 @@ fn run_as_helper() -> ExitCode {
         Err(message) => fail(io::Error::other(message), BAD_USAGE),
         Ok(_) if helper.fake => ExitCode::SUCCESS,
         Ok(options) => {
-            run(&helper.target, &options, false).unwrap_or_else(|error| fail(error, MOUNT_FAILED))
+            let entered = helper.namespace.as_deref().map_or(Ok(()), namespace::enter);
+            let outcome = entered.and_then(|()| run(&helper.target, &options, false));
+            outcome.unwrap_or_else(|error| fail(error, MOUNT_FAILED))
         }
     }
 }
@@ -73,6 +77,7 @@ fn fail(error: io::Error, status: u8) -> ExitCode {
 }
 
 fn run(target: &Target, options: &Options, foreground: bool) -> io::Result<ExitCode> {
+    labels::require_modules(&options.mount.labels)?;
     let point = MountPoint::find(&target.mount_point)?;
     if options.remount {
         remount::remount(&point, options)?;
@@ -98,10 +103,11 @@ fn serve(
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     signals.thread_block()?;
 
-    let pool = source::open(source, options)?;
+    let (pool, new_files) = source::open(source, options)?;
     let settings = Settings { source: source.to_owned(), ..options.mount.clone() };
     let lookups = Arc::new(Lookups::exclusive(pool.clone()));
     let mounted = Arc::new(Mounted::start(&pool, lookups, point, settings)?);
+    new_files.keep();
     announce(&pool, source, mounted.point());
 
     let served = starting

@@ -6,14 +6,18 @@ use std::time::Duration;
 use nix::mount::MsFlags;
 use pmfs_core::{Atime, Emulation, Emulator, Escaped, OpenOptions, parse_size};
 
+use super::labels;
 use crate::mount::Settings;
 
 pub const HELP: &str = "\
 Mount options:
   ro, rw             With ro, no byte of the pool changes, even after a crash
-  relatime, noatime  Whether reading updates the access time [default: relatime]
-  nosuid, nodev, noexec, sync, dirsync
+  relatime, strictatime, noatime, nodiratime
+                     When reading updates the access time [default: relatime]
+  nosuid, nodev, noexec, nosymfollow, sync, dirsync
                      As for any file system
+  context=, fscontext=, defcontext=, rootcontext=, smackfs...=
+                     Labels for SELinux or Smack; refused if that is not enabled
   allow_other        Let other users in, with permissions enforced [default for root]
   create=SIZE        The same as --create
   buffer=SIZE        Keep writes in DRAM until fsync, or for up to 30 seconds
@@ -30,17 +34,19 @@ Mount options:
   wait=SECONDS       How long to wait for another process to close the pool [default: 10]
   remount            Change ro, rw, the access time and the flags above on a live mount
 
-Options meant for mount(8) and systemd (defaults, nofail, _netdev, x-* and so on) are ignored.";
+Options meant for mount(8) and systemd (defaults, nofail, _netdev, x-* and so on) are ignored,
+and so are iversion, lazytime, mand, silent and their opposites.";
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 
 /// Each flag, the option that sets it and the option that clears it.
-const FLAGS: [(MsFlags, &str, &str); 10] = [
+const FLAGS: [(MsFlags, &str, &str); 11] = [
     (MsFlags::MS_RDONLY, "ro", "rw"),
     (MsFlags::MS_NOSUID, "nosuid", "suid"),
     (MsFlags::MS_NODEV, "nodev", "dev"),
     (MsFlags::MS_NOEXEC, "noexec", "exec"),
     (MsFlags::MS_NOATIME, "noatime", "atime"),
+    (MsFlags::MS_RELATIME, "relatime", "norelatime"),
     (MsFlags::MS_STRICTATIME, "strictatime", "nostrictatime"),
     (MsFlags::MS_NODIRATIME, "nodiratime", "diratime"),
     (MsFlags::MS_SYNCHRONOUS, "sync", "async"),
@@ -48,9 +54,21 @@ const FLAGS: [(MsFlags, &str, &str); 10] = [
     (MsFlags::from_bits_retain(libc::MS_NOSYMFOLLOW), "nosymfollow", "symfollow"),
 ];
 
-/// Meant for mount(8) or systemd, repeated from the mount table at a remount, or always in force.
-const IGNORED: &str = "defaults auto noauto nofail _netdev user nouser users owner group comment \
-    user_id group_id default_permissions seclabel lazytime nolazytime acl user_xattr";
+/// Setting one of these clears the others. With none of them, the kernel takes `relatime`.
+const ATIME_MODES: MsFlags =
+    MsFlags::MS_NOATIME.union(MsFlags::MS_RELATIME).union(MsFlags::MS_STRICTATIME);
+
+const IGNORED: [&str; 4] = [
+    // Meant for mount(8) or systemd.
+    "defaults auto noauto nofail _netdev user nouser users nousers owner noowner group nogroup \
+     comment helper uhelper",
+    // Repeated from the mount table at a remount.
+    "user_id group_id default_permissions seclabel",
+    // Always in force.
+    "acl user_xattr",
+    // Flags of mount(2) that change nothing on FUSE. Linux has dropped mandatory locks.
+    "lazytime nolazytime iversion noiversion silent loud mand nomand",
+];
 
 pub struct Options {
     pub mount: Settings,
@@ -90,10 +108,6 @@ impl Options {
         let (name, value) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
         let required = || value.ok_or_else(|| format!("it needs a value, as in {name}=..."));
         match (name, value) {
-            ("relatime", None) => {
-                self.mount.flags.remove(MsFlags::MS_NOATIME | MsFlags::MS_STRICTATIME);
-                self.mount.flags.insert(MsFlags::MS_RELATIME);
-            }
             ("allow_other", None) => self.mount.allow_other = true,
             ("remount", None) => self.remount = true,
             ("require_durable", None) => self.open.require_durable = true,
@@ -114,17 +128,28 @@ impl Options {
             ("wait", _) => {
                 self.open.wait = Duration::from_secs(number(required()?, 0, 86_400)? as u64);
             }
+            _ if labels::is_label(option) => {
+                self.mount.labels.push(format!("{name}={}", required()?));
+            }
             _ => match FLAGS.iter().find(|(_, set, clear)| [*set, *clear].contains(&option)) {
-                Some((flag, set, _)) => self.mount.flags.set(*flag, option == *set),
+                Some((flag, set, _)) => self.set_flag(*flag, option == *set),
                 None => return Ok(is_ignored(name)),
             },
         }
         Ok(true)
     }
+
+    fn set_flag(&mut self, flag: MsFlags, on: bool) {
+        if on && ATIME_MODES.contains(flag) {
+            self.mount.flags.remove(ATIME_MODES);
+        }
+        self.mount.flags.set(flag, on);
+    }
 }
 
 fn is_ignored(name: &str) -> bool {
-    name.starts_with("x-") || name.starts_with("X-") || IGNORED.split(' ').any(|word| word == name)
+    let mut ignored = IGNORED.iter().flat_map(|words| words.split(' '));
+    name.starts_with("x-") || name.starts_with("X-") || ignored.any(|word| word == name)
 }
 
 /// Splits at the commas that are not between double quotes.
@@ -165,6 +190,28 @@ mod tests {
         assert!(!options.open.read_only);
         assert_eq!(options.open.atime, Atime::Relative);
         assert_eq!(options.open.buffer, Some(3 << 19));
+    }
+
+    #[test]
+    fn access_time_options_become_one_mode_for_the_kernel() {
+        for (list, flags) in [
+            ("strictatime", MsFlags::MS_STRICTATIME),
+            ("remount,relatime,strictatime", MsFlags::MS_STRICTATIME),
+            ("noatime,strictatime,norelatime,atime", MsFlags::MS_STRICTATIME),
+            ("strictatime,noatime", MsFlags::MS_NOATIME),
+            ("strictatime,nodiratime,relatime", MsFlags::MS_RELATIME | MsFlags::MS_NODIRATIME),
+            ("strictatime,nostrictatime", MsFlags::empty()),
+            ("relatime,norelatime,nodiratime,diratime", MsFlags::empty()),
+        ] {
+            assert_eq!(parse(list).unwrap().mount.flags, flags, "{list}");
+        }
+    }
+
+    #[test]
+    fn a_label_is_kept_whole_for_the_kernel() {
+        let label = "context=\"system_u:object_r:tmp_t:s0:c1,c2\"";
+        assert_eq!(parse(&format!("ro,{label},nodev")).unwrap().mount.labels, [label]);
+        assert!(parse("context").is_err());
     }
 
     #[test]

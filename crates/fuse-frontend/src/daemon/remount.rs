@@ -21,15 +21,15 @@ pub fn remount(point: &MountPoint, options: &Options) -> io::Result<()> {
 
     let tell_kernel = || {
         let flags = MsFlags::MS_REMOUNT | flags;
-        nix::mount::mount(None::<&str>, point.path(), None::<&str>, flags, None::<&str>).map_err(
-            |errno| match errno {
+        let labels = options.mount.labels.join(",");
+        nix::mount::mount(None::<&str>, point.path(), None::<&str>, flags, Some(labels.as_str()))
+            .map_err(|errno| match errno {
                 Errno::EBUSY => explain(
                     errno.into(),
                     format_args!("close the files that are open for writing on {point}"),
                 ),
                 _ => explain(errno.into(), format_args!("cannot remount {point}")),
-            },
-        )
+            })
     };
     let tell_daemon = || {
         control.remount(flags).map_err(|error| match error.raw_os_error() {

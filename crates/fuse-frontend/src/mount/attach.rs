@@ -45,12 +45,13 @@ fn attach_directly(
     settings: &Settings,
     config: Config,
 ) -> io::Result<Session<Adapter>> {
-    let data = format!(
+    let mut data = format!(
         "fd={},rootmode=40000,user_id=0,group_id={},default_permissions{}",
         device.as_raw_fd(),
         getegid(),
         if settings.allow_other { ",allow_other" } else { "" },
     );
+    data.extend(settings.labels.iter().flat_map(|label| [",", label]));
     let source = Some(settings.source.as_os_str());
     nix::mount::mount(source, point.path(), Some(FS_TYPE), settings.flags, Some(data.as_str()))?;
     // The kernel keeps other users out, so fuser need not.
@@ -75,5 +76,6 @@ fn fusermount_options(settings: &Settings) -> Vec<MountOption> {
     ];
     let set = flags.into_iter().filter(|(flag, _)| settings.flags.contains(*flag));
     options.extend(set.map(|(_, option)| option));
+    options.extend(settings.labels.iter().cloned().map(MountOption::CUSTOM));
     options
 }

@@ -83,6 +83,45 @@ fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
 }
 
 #[test]
+fn a_new_path_is_one_file_whatever_punctuation_it_has() {
+    require!(fuse);
+    let rig = Rig::empty();
+    for source in ["a:b", "c,d", "pmfs:e:f,g", "$PWD/mnt:1"] {
+        rig.sh(&format!("$DAEMON {source} mnt --create 32M; echo kept >mnt/file"));
+        rig.sh(&format!("fusermount3 -uz mnt; $DAEMON {source} mnt -o create=32M,wait=120"));
+        assert_eq!(rig.sh("cat mnt/file; fusermount3 -uz mnt"), "kept\n");
+    }
+    assert_eq!(rig.sh("ls"), "a:b\nc,d\ne:f,g\nmnt\nmnt:1\n");
+}
+
+#[test]
+fn no_new_pool_stands_in_for_one_that_has_lost_a_member() {
+    require!(fuse);
+    let rig = Rig::empty();
+    rig.sh("$DAEMON $PWD/a,$PWD/b mnt --create 32M; fusermount3 -uz mnt; rm b");
+    let message = refusal(&rig, "a,b mnt --create 32M -o wait=120");
+    assert!(
+        message.contains("is not created") && message.contains("b does not exist"),
+        "{message}"
+    );
+    assert_eq!(rig.sh("ls"), "a\nmnt\n");
+}
+
+#[test]
+fn a_refused_mount_leaves_no_new_file() {
+    require!(fuse);
+    let rig = Rig::empty();
+    assert!(refusal(&rig, "new mnt --create 32M -o require_durable").contains("power cut"));
+    assert_eq!(rig.sh("ls"), "mnt\n");
+
+    // This time the pool opens, and it is the kernel that is out of reach.
+    require!(rig::can_unshare_mounts(), "mount namespaces");
+    let script = "mount --bind /dev/null /dev/fuse; ! $DAEMON new mnt --create 32M 2>&1";
+    assert!(rig.sh(&format!("unshare --mount sh -euc '{script}'")).contains("cannot mount"));
+    assert_eq!(rig.sh("ls"), "mnt\n");
+}
+
+#[test]
 fn a_live_mount_and_a_pool_in_use_are_refused() {
     require!(fuse);
     let rig = Rig::mounted();
@@ -111,7 +150,8 @@ fn a_read_only_mount_changes_no_byte_even_after_a_crash() {
 fn several_devices_mount_in_any_order_and_a_missing_one_is_refused() {
     require!(fuse);
     let rig = Rig::empty();
-    rig.sh("$DAEMON a,b mnt --create 32M; head -c 36M /dev/urandom | tee mnt/file | cksum >sum");
+    rig.sh("$DAEMON $PWD/a,$PWD/b mnt --create 32M");
+    rig.sh("head -c 36M /dev/urandom | tee mnt/file | cksum >sum");
     assert_eq!(Control::open(&rig.root).unwrap().info().unwrap().members.len(), 2);
     rig.sh("fusermount3 -uz mnt; $DAEMON pmfs:b,a mnt -o wait=120; cksum <mnt/file | cmp - sum");
     assert_eq!(rig.sh("findmnt -no SOURCE mnt; fusermount3 -uz mnt"), "pmfs:b,a\n");

@@ -14,6 +14,7 @@ mod direct_io;
 mod directories;
 mod embedded;
 mod files;
+mod fstab;
 mod helper;
 mod like_ext4;
 mod mapped_stores;

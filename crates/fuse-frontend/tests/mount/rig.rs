@@ -40,6 +40,10 @@ pub fn can_open_fuse() -> bool {
     File::options().read(true).write(true).open("/dev/fuse").is_ok()
 }
 
+pub fn can_unshare_mounts() -> bool {
+    Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|ran| ran.status.success())
+}
+
 /// Not `eprintln!`, which the test harness would swallow.
 pub fn report_skip(what: &str) {
     let test = thread::current();
