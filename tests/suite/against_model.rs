@@ -101,6 +101,12 @@ fn a_buffered_pool_agrees_with_the_model() {
     agrees_with_the_model(roomy(Rig::BUFFERED), generate::everything());
 }
 
+#[test]
+fn eviction_changes_nothing() {
+    agrees_with_the_model(roomy(Rig::EVICTING), generate::everything());
+    agrees_with_the_model(roomy(Rig { evicts: true, ..Rig::BUFFERED }), generate::everything());
+}
+
 /// Only on a single lane does a fold often find the bytes that its lane has kept.
 #[test]
 fn small_writes_on_one_lane_agree_with_the_model() {

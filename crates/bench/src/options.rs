@@ -3,7 +3,8 @@
 use crate::harness::rounds::Pace;
 use crate::peers::stage::BUILT_IN_PEERS;
 use clap::{Parser, value_parser};
-use pmfs_core::{Emulation, Protection, Routine, parse_size};
+use pmfs_core::{Protection, Routine, parse_size};
+use pmfs_sim::Emulation;
 use std::path::PathBuf;
 use std::time::Duration;
 

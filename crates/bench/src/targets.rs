@@ -14,6 +14,14 @@ const FLAT: Bound = AtMost(1.5);
 const TARGETS: &[Target] = &[
     target("data/write-4k", Time("pmfs", "libpmem"), AtMost(1.5)),
     target("data/write-4k", Rate("pmfs", "tmpfs"), AtLeast(5.0)),
+    target("data/write-4k-hindered", Time("fallocated", "not fallocated"), AtMost(1.1)),
+    target("data/write-4k-hindered", Time("bad block", "no bad block"), AtMost(1.1)),
+    target("data/write-64", Rate("pmfs", "tmpfs"), AtLeast(1.5)),
+    target("data/write-256", Rate("pmfs", "tmpfs"), AtLeast(1.5)),
+    target("data/write-1k", Rate("pmfs", "tmpfs"), AtLeast(1.5)),
+    target("data/write-16k", Time("pmfs", "libpmem"), AtMost(1.4)),
+    target("data/write-16k-scattered", Time("16 KiB", "four of 4 KiB"), AtMost(1.0)),
+    target("data/write-64k", Time("pmfs", "libpmem"), AtMost(1.4)),
     target("data/append-4k", Time("pmfs", "libpmem"), AtMost(1.5)),
     target("data/append-4k", Rate("pmfs", "tmpfs"), AtLeast(5.0)),
     target("data/read-4k", Time("pmfs", "memcpy"), AtMost(1.5)),
@@ -21,6 +29,8 @@ const TARGETS: &[Target] = &[
     target("data/write-1m", Rate("pmfs", "libpmem"), AtLeast(0.85)).or_unfused(AtLeast(0.70)),
     target("data/read-1m", Rate("pmfs", "memcpy"), AtLeast(0.85)).or_unfused(AtLeast(0.60)),
     target("threads/scaling", Value("pmfs's gain over libpmem's"), AtLeast(0.90)),
+    target("threads/one-file", Rate("two threads", "one thread"), AtLeast(1.2)),
+    target("threads/transactions", Rate("two threads", "one thread"), AtLeast(1.4)),
 
     target("names/create", Rate("pmfs", "tmpfs"), AtLeast(5.0)),
     target("names/stat", Rate("pmfs", "tmpfs"), AtLeast(5.0)),

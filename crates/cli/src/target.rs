@@ -76,7 +76,7 @@ impl Unmounted {
             !self.source.is_dir(),
             "{source} is a directory; this command needs the device of a pool that is not mounted"
         );
-        Ok(Device::resolve(self.source.as_os_str())?)
+        Ok(pmfs_core::resolve_source(self.source.as_os_str())?)
     }
 
     pub fn open(&self, access: Access) -> Result<Pool> {

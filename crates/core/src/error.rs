@@ -1,4 +1,4 @@
-//! The two kinds of failure: of a file operation, and of a pool as a whole.
+//! The kinds of failure: of one attempt, of a file operation, and of a pool as a whole.
 
 use std::{fmt, io};
 
@@ -15,17 +15,62 @@ macro_rules! errnos {
 }
 errnos!(E2BIG EACCES EBADF EBUSY ECANCELED EDEADLK EEXIST EFBIG EINVAL EIO EISDIR EMLINK);
 errnos!(ENAMETOOLONG ENODATA ENOENT ENOMEM ENOSPC ENOTDIR ENOTEMPTY ENXIO EOPNOTSUPP EOVERFLOW);
-errnos!(EPERM ERANGE EROFS ESTALE);
+errnos!(EPERM ERANGE EROFS ESTALE EXDEV);
 
-impl Errno {
-    /// Let go of everything and start the operation again. No caller ever sees it.
-    pub(crate) const RETRY: Errno = Errno(libc::ERESTART);
+/// Why an attempt at an operation ended early. All but `Failed` may be cured, and tried again.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Stop {
+    Failed(Errno),
+    /// It needs a lock or a name that it must not wait for.
+    Contended,
+    /// Its stores met memory that has been lost.
+    BadMemory,
+    NoSpace,
+    /// No slot is free for a new inode.
+    NoSlot,
+}
+
+pub type Attempt<T> = Result<T, Stop>;
+
+impl From<Errno> for Stop {
+    #[inline(always)]
+    fn from(errno: Errno) -> Stop {
+        rare();
+        Stop::Failed(errno)
+    }
+}
+
+/// What a caller is told if there is no cure.
+impl From<Stop> for Errno {
+    fn from(stop: Stop) -> Errno {
+        match stop {
+            Stop::Failed(errno) => errno,
+            Stop::Contended => Errno::EDEADLK,
+            Stop::BadMemory => Errno::EIO,
+            Stop::NoSpace | Stop::NoSlot => Errno::ENOSPC,
+        }
+    }
+}
+
+/// Marks a branch as seldom taken. The compiler otherwise halves the odds at every check, and after
+/// a few takes the rest of an operation for cold, and inlines nothing there.
+#[cold]
+#[inline(always)]
+pub(crate) fn rare() {}
+
+/// Returns `condition`, which seldom holds.
+#[inline(always)]
+pub(crate) fn rarely(condition: bool) -> bool {
+    if condition {
+        rare();
+    }
+    condition
 }
 
 /// Fails with `errno` unless `condition` holds.
-#[inline]
+#[inline(always)]
 pub(crate) fn require(condition: bool, errno: Errno) -> Result<()> {
-    if condition { Ok(()) } else { Err(errno) }
+    if rarely(!condition) { Err(errno) } else { Ok(()) }
 }
 
 impl From<Errno> for io::Error {

@@ -27,12 +27,33 @@ pub fn owner() -> (u32, u32) {
     unsafe { (libc::geteuid(), libc::getegid()) }
 }
 
-/// The NUMA node that the calling thread runs on.
-pub fn numa_node() -> Option<u32> {
-    let (mut cpu, mut node) = (0u32, 0u32);
-    // SAFETY: the call fills in the two integers and ignores its third argument.
-    let failed = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0usize) };
-    (failed == 0).then_some(node)
+/// The CPU that the calling thread runs on. The C library knows it without a system call.
+#[inline]
+pub fn current_cpu() -> Option<usize> {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sched_getcpu() }.try_into().ok()
+}
+
+/// The CPUs of a NUMA node.
+pub fn cpus_of(node: u32) -> impl Iterator<Item = usize> {
+    let entries = std::fs::read_dir(format!("/sys/devices/system/node/node{node}"));
+    let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| name.to_str()?.strip_prefix("cpu")?.parse().ok())
+}
+
+/// The bytes of DRAM that the machine has, or that this process's cgroup may use.
+pub fn memory_size() -> u64 {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+    let groups = read("/proc/self/cgroup");
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
+    let limits = std::path::Path::new(group).ancestors().filter_map(|group| {
+        read(&format!("/sys/fs/cgroup{}/memory.max", group.display())).trim().parse().ok()
+    });
+    // SAFETY: the calls have no preconditions.
+    let machine = unsafe {
+        libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64
+    };
+    limits.fold(machine, u64::min)
 }
 
 static HAS_BARRIER: AtomicBool = AtomicBool::new(false);

@@ -1,6 +1,5 @@
-//! Timestamps and where they come from.
+//! Timestamps.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -47,25 +46,6 @@ impl From<Time> for SystemTime {
         };
         let nanos = Duration::from_nanos(time.nanos.into());
         whole.and_then(|whole| whole.checked_add(nanos)).unwrap_or(UNIX_EPOCH)
-    }
-}
-
-/// The source of an operation's time.
-pub enum Clock {
-    /// The kernel's tick, at a third of the cost of the precise clock.
-    Coarse,
-    /// A microsecond more at each reading, so that tests can tell any two operations apart.
-    Ticking(AtomicI64),
-}
-
-impl Clock {
-    /// Nanoseconds since 1970.
-    #[inline]
-    pub fn now(&self) -> i64 {
-        match self {
-            Clock::Coarse => crate::os::coarse_time(),
-            Clock::Ticking(last) => last.fetch_add(1000, Relaxed) + 1000,
-        }
     }
 }
 

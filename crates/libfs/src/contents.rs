@@ -36,8 +36,9 @@ impl Pmfs {
     /// Reads a whole file, as it was at one instant.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let mut contents = Vec::new();
-        self.paths()
-            .with_file(bytes(&path), true, |file| self.core().read_to_end(file, &mut contents))?;
+        self.paths().with_file(bytes(&path), true, |file, as_of| {
+            self.core().read_to_end_as_of(file, &mut contents, as_of)
+        })?;
         Ok(contents)
     }
 

@@ -196,8 +196,8 @@ fn with_pool(
     buffer: Option<u64>,
     body: impl FnOnce(&Pmfs) -> Outcome,
 ) -> Result<(), String> {
-    let ticking_clock = Some(CLOCK_START + day * DAY);
-    let options = OpenOptions { buffer, ticking_clock, ..run.open_options() };
+    let clock = pmfs_sim::Metronome::starting_at(CLOCK_START + day * DAY);
+    let options = OpenOptions { buffer, script: Some(clock), ..run.open_options() };
     let fs = Pmfs::from_core(Pool::open(run.devices(), &options).map_err(|e| e.to_string())?);
     let outcome = catch_panic(|| body(&fs).map_err(|error| error.to_string()));
     fs.core().abandon();

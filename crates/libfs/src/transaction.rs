@@ -21,9 +21,13 @@ impl Pmfs {
     /// Other threads see all of it or none, and so does recovery. If it returns an error or
     /// panics, or the pool fills up, nothing is left behind. Its size is limited only by free space.
     ///
-    /// Transactions run one at a time. Each holds the files and directories that it touches until
-    /// it ends, and other threads wait for those. Inside the closure, go through `tx`: using such a
-    /// file directly, or nesting a transaction, gives EDEADLK.
+    /// Until it ends it holds the files that it uses, the directories that it lists or describes,
+    /// and the names that it looks up. Other threads wait for those, and for nothing else. Inside
+    /// the closure, go through `tx`: using such a file directly, or nesting a transaction, gives
+    /// EDEADLK.
+    ///
+    /// The closure runs once, and so only one `transaction` runs at a time. See
+    /// [`transact`](Self::transact) for those that run side by side.
     ///
     /// ```
     /// # let dir = tempfile::tempdir_in("/dev/shm")?;
@@ -41,17 +45,59 @@ impl Pmfs {
         &self,
         changes: impl FnOnce(&Transaction<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let transaction = Transaction { core: self.core().begin()?, context: self.context() };
+        self.in_turn(changes)
+    }
+
+    fn in_turn<T, E: From<io::Error>>(
+        &self,
+        changes: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let core = self.core().begin().map_err(io::Error::from)?;
+        let transaction = Transaction { core, context: self.context() };
         let value = changes(&transaction)?;
-        transaction.core.commit()?;
+        transaction.core.commit().map_err(io::Error::from)?;
         Ok(value)
+    }
+
+    /// A [`transaction`](Self::transaction) that runs beside any others, and fails with the
+    /// caller's own kind of error.
+    ///
+    /// **`changes` may run twice.** If it needs something that another thread keeps, the step fails
+    /// with EDEADLK. Whatever the closure then returns, all that it did to the pool is undone, and
+    /// it runs once more as a `transaction` does. So it should change nothing outside the pool.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir_in("/dev/shm")?;
+    /// # let fs = pmfs::Pmfs::create(dir.path().join("pool"), 64 << 20)?;
+    /// # fs.write("/stock", "3")?;
+    /// let left = fs.transact(|tx| -> Result<u32, Box<dyn std::error::Error>> {
+    ///     let stock: u32 = tx.read_to_string("/stock")?.parse()?;
+    ///     let left = stock.checked_sub(1).ok_or("sold out")?;
+    ///     tx.write("/stock", left.to_string())?;
+    ///     Ok(left)
+    /// })?;
+    /// # assert_eq!(left, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn transact<T, E: From<io::Error>>(
+        &self,
+        mut changes: impl FnMut(&Transaction<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let core = self.core().begin_yielding().map_err(io::Error::from)?;
+        let transaction = Transaction { core, context: self.context() };
+        let outcome = changes(&transaction);
+        let is_final = match outcome {
+            Ok(_) => transaction.core.commit_or_yield().map_err(io::Error::from)?,
+            Err(_) => !{ transaction }.core.has_yielded(),
+        };
+        if is_final { outcome } else { self.in_turn(changes) }
     }
 }
 
 /// The pool as a running [`Pmfs::transaction`] sees it, with its own changes.
 ///
 /// A step that fails changes nothing, and the transaction may go on. A [`Target`] is a path or an
-/// open file; the open file is faster, and leaves the directories above it free for others.
+/// open file, which is faster.
 pub struct Transaction<'a> {
     core: pmfs_core::Transaction<'a>,
     context: &'a Context,
@@ -237,7 +283,9 @@ impl<'a> Transaction<'a> {
         mut act: impl FnMut(Node) -> Result<T>,
     ) -> Result<T> {
         match file.locate() {
-            Location::Path { path, follow } => self.paths().with_file(path, follow, act),
+            Location::Path { path, follow } => {
+                self.paths().with_file(path, follow, |file, _| act(file))
+            }
             Location::Open(file) => act(access(self.paths().own(file)?)?),
         }
     }

@@ -11,17 +11,22 @@
 //! - What a thread stores after a fence, even a plain unlock, no other sees before the fence ends.
 //! - A process kill keeps the cache; a power cut may follow it.
 //!
-//! Programs use it through `pmfs::sim`.
+//! Programs use it through `pmfs::sim`. The [`Emulator`], which slows a medium down, watches a pool
+//! through the same tap.
 
 #![forbid(unsafe_code)]
 
+mod emulator;
 mod failure;
 mod in_flight;
 mod machine;
 mod medium;
+mod metronome;
 mod survivors;
 mod trace;
 
+pub use emulator::{Emulation, Emulator};
 pub use failure::{Failure, catch_panic};
 pub use machine::{Machine, Search};
+pub use metronome::Metronome;
 pub use trace::{Recording, Trace};

@@ -22,6 +22,8 @@ pub struct Rig {
     pub may_fill: bool,
     /// There is a spare device, and room after the end of each.
     pub may_grow: bool,
+    /// Every inode is evicted after each operation.
+    pub evicts: bool,
 }
 
 impl Rig {
@@ -34,6 +36,7 @@ impl Rig {
         thread_per_op: true,
         may_fill: false,
         may_grow: false,
+        evicts: false,
     };
     pub const PARITY: Rig =
         Rig { protection: Protection::Parity, lanes: 3, thread_per_op: false, ..Rig::PLAIN };
@@ -42,6 +45,7 @@ impl Rig {
     pub const TWO_MIRRORED: Rig = Rig { members: 2, member_size: 6 * MIB, ..Rig::MIRROR };
     pub const THREE_WITH_PARITY: Rig = Rig { members: 3, member_size: 3 * MIB, ..Rig::PARITY };
     pub const BUFFERED: Rig = Rig { buffer: Some(64 << 10), ..Rig::PLAIN };
+    pub const EVICTING: Rig = Rig { evicts: true, ..Rig::PLAIN };
     pub const SMALL: Rig = Rig { member_size: 3 * MIB, may_fill: true, ..Rig::PLAIN };
 
     /// Garbage, with the remains of an earlier pool on top: its logs lie where the next pool's will.
@@ -92,8 +96,8 @@ pub fn unrecorded_devices(size: usize, protection: Protection) -> Vec<Device> {
 
 /// Options for the `nth` open of a pool. Each one's clock starts a second after the one before.
 pub fn open_options(run: &Recording, nth: i64) -> OpenOptions {
-    let ticking_clock = Some((1_700_000_000 + nth) * 1_000_000_000);
-    OpenOptions { ticking_clock, ..run.open_options() }
+    let clock = pmfs_sim::Metronome::starting_at((1_700_000_000 + nth) * 1_000_000_000);
+    OpenOptions { script: Some(clock), ..run.open_options() }
 }
 
 /// Passes if fsck, which writes nothing here, has no complaint.

@@ -64,6 +64,9 @@ impl<'a> Session<'a> {
                 return Err(format!("{op:?} gave {found:?}, and in the model {expected:?}"));
             }
         }
+        if self.rig.evicts {
+            self.pool().empty_cache().context("evicting")?;
+        }
         match op {
             // Looking would load every inode, and the next operation should find none loaded.
             Op::Reopen => Ok(()),

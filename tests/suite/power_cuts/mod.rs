@@ -93,7 +93,7 @@ macro_rules! campaigns {
 
 campaigns! {
     21 % exhaustive::every_short_workload_is_atomic,
-    14 % random::any_mix_of_operations_is_atomic,
+    12 % random::any_mix_of_operations_is_atomic,
     4 % random::transactions_are_all_or_nothing,
     3 % random::unlinked_files_leave_nothing_behind,
     6 % random::cleaning_changes_nothing,
@@ -103,6 +103,7 @@ campaigns! {
     2 % random::growing_is_atomic,
     3 % random::stores_through_a_map_tear_only_at_words,
     4 % random::a_buffered_file_keeps_a_prefix_of_its_writes,
+    2 % random::eviction_can_be_cut_at_any_point,
     3 % random::a_full_pool_keeps_its_promises,
     3 % random::closing_and_opening_change_nothing,
     4 % random::recovery_survives_a_second_cut,

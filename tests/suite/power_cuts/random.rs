@@ -40,6 +40,10 @@ pub fn any_mix_of_operations_is_atomic(trial: Trial) -> Verdict {
     cut(trial, &[Rig::PLAIN], features(), 5)
 }
 
+pub fn eviction_can_be_cut_at_any_point(trial: Trial) -> Verdict {
+    cut(trial, &[Rig::EVICTING], features(), 4)
+}
+
 pub fn transactions_are_all_or_nothing(trial: Trial) -> Verdict {
     cut(trial, &[Rig::PLAIN], vec![(4, transactions()), (1, writes())], 3)
 }

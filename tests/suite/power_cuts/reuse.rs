@@ -24,14 +24,14 @@ const KEPT_BY_A_LANE: u64 = 256;
 /// The pages that the rival leaves. To run out, it would have to wait for the held lane.
 const SPARED: u64 = 160;
 
-/// The ways to end a page's life, given where in "d/a" to aim. The first takes the single-log commit.
+/// The ways to end a page's life, given where in "d/a" to aim.
 const CHANGES: [fn(u64) -> Op; 8] = [
     |at| Op::Write("d/a", at, Data(PAGE as usize, 3)),
     |at| Op::Write("d/a", at + 100, Data(5000, 3)),
     |at| Op::Truncate("d/a", at),
     |at| Op::Allocate("d/a", at..at + PAGE, Allocate::Punch),
     |_| Op::Replace("d/a", Data(5000, 3)),
-    |at| Op::Commit(vec![Op::Write("d/a", at, Data(5000, 3)), Op::Truncate("d/b", 0)]),
+    |at| Op::Commit(vec![Op::Truncate("d/a", at), Op::Write("d/b", 0, Data(5000, 3))]),
     |_| Op::Rename("d/b", "d/a", Rename::Replace),
     |_| Op::Unlink("d/a"),
 ];

@@ -6,7 +6,7 @@ use super::worker::{Budget, Pass, Tally, Worker, drive};
 use crate::results::{Series, Unit};
 use anyhow::{Context, Result};
 use crossbeam_utils::CachePadded;
-use pmfs_core::Emulator;
+use pmfs_sim::Emulator;
 use std::sync::{Arc, Barrier, OnceLock};
 use std::time::Instant;
 
@@ -68,6 +68,14 @@ impl<'a> Contender<'a> {
     /// Each step counts as this many operations.
     pub fn counting(mut self, operations: usize) -> Self {
         self.operations_per_step = operations as f64;
+        self
+    }
+
+    /// So many steps count as one operation.
+    pub fn per(mut self, steps: u64) -> Self {
+        self.operations_per_step = 1.0 / steps as f64;
+        self.series.bytes_per_operation =
+            self.series.bytes_per_operation.map(|bytes| bytes * steps);
         self
     }
 

@@ -8,7 +8,7 @@ use crate::results::{Axis, Series};
 use crate::workloads::fileset::{Choice, Fileset};
 use crate::workloads::personality::{FILESERVER, Flow, PERSONALITIES, Personality};
 use anyhow::Result;
-use pmfs_core::Emulation;
+use pmfs_sim::Emulation;
 use std::time::Duration;
 
 const BUFFER_PERCENT: u64 = 40;

@@ -8,14 +8,13 @@ use crate::peers::stage::{PMFS, Stage};
 use crate::results::Series;
 use crate::run::Unavailable;
 use crate::workloads::blocks::Access::Write;
+use crate::workloads::blocks::BlockFiles;
 use crate::workloads::blocks::Order::Random;
-use crate::workloads::blocks::{BlockFiles, name_of};
-use crate::workloads::content::{Buffer, PAGE};
+use crate::workloads::content::PAGE;
+use crate::workloads::pairs::{Form, PairWriter};
 use anyhow::{Result, ensure};
 use pmfs::sqlite::Vfs;
 use pmfs::sqlite::rusqlite::{Connection, Statement};
-use pmfs::{File, OpenOptions, Pmfs};
-use std::os::unix::fs::FileExt;
 
 const ROWS: i64 = 10_000;
 
@@ -102,51 +101,10 @@ fn transaction(stage: &Stage) -> Result<Vec<Series>> {
     let pool = stage.library(PMFS, stage.setup())?;
     let (fs, total) = (pool.fs()?, stage.scale.working_set);
     let files = BlockFiles::on(&pool, Write(Random), 2, total)?;
-    let open = |index| OpenOptions::new().read(true).write(true).open(fs, name_of(index));
-    let pair = PairWriter {
-        fs,
-        files: [open(0)?, open(1)?],
-        offsets: [0; 2],
-        pages: total / 2 / PAGE as u64,
-        data: Buffer::new(PAGE),
-        rng: fastrand::Rng::with_seed(0),
-    };
+    let pair = PairWriter::new(fs, 0, Form::Transaction)?;
     let single = files.over_all_files(Write(Random), PAGE)?.named("one write");
     compare(
         stage.pace,
         vec![Contender::solo("two-file transaction", pair).moving(2 * PAGE), single],
     )
-}
-
-struct PairWriter<'a> {
-    fs: &'a Pmfs,
-    files: [File; 2],
-    offsets: [u64; 2],
-    pages: u64,
-    data: Buffer,
-    rng: fastrand::Rng,
-}
-
-impl Worker for PairWriter<'_> {
-    fn prepare(&mut self) -> Result<u64> {
-        self.rng.fill(&mut self.data);
-        Ok(u64::MAX)
-    }
-
-    fn step(&mut self) -> Result<()> {
-        self.offsets = self.offsets.map(|_| self.rng.u64(..self.pages) * PAGE as u64);
-        Ok(self.fs.transaction(|tx| {
-            tx.write_all_at(&self.files[0], &self.data, self.offsets[0])?;
-            tx.write_all_at(&self.files[1], &self.data, self.offsets[1])
-        })?)
-    }
-
-    fn check(&mut self) -> Result<()> {
-        let mut found = [0; PAGE];
-        for (file, offset) in self.files.iter().zip(self.offsets) {
-            file.read_exact_at(&mut found, offset)?;
-            ensure!(found == *self.data, "the write at {offset} does not read back");
-        }
-        Ok(())
-    }
 }

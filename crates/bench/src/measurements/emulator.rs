@@ -12,7 +12,8 @@ use crate::workloads::blocks::BlockFiles;
 use crate::workloads::blocks::Order::Sequential;
 use crate::workloads::content::MIB;
 use anyhow::{Result, ensure};
-use pmfs_core::{Barrier, Emulation, Emulator, Tap};
+use pmfs_core::{Barrier, Tap};
+use pmfs_sim::{Emulation, Emulator};
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A pmfs mount beside bindfs over tmpfs, which pays for FUSE too.
+//! A pmfs mount beside bindfs over tmpfs, which pays for FUSE too, and tmpfs, which does not.
 
 use super::{Measurement, filebench, names};
 use crate::harness::cores::{self, Pinned};

@@ -1,6 +1,7 @@
 //! 4 KiB random I/O from many threads.
 
 use super::Measurement;
+use crate::harness::contender::Contender;
 use crate::harness::cores;
 use crate::harness::rounds::compare;
 use crate::peers::stage::{LIBPMEM, PMFS, Stage};
@@ -10,6 +11,7 @@ use crate::workloads::blocks::Access::{self, Read, Write};
 use crate::workloads::blocks::Order::Random;
 use crate::workloads::blocks::{BlockFiles, beside_the_floor};
 use crate::workloads::content::PAGE;
+use crate::workloads::pairs::{Form, PairWriter};
 use anyhow::{Result, ensure};
 
 pub const THREADS: [usize; 5] = [1, 2, 4, 8, 16];
@@ -20,6 +22,16 @@ pub fn group() -> Vec<Measurement> {
     };
     vec![
         Measurement::new("threads/scaling", "What a second writer gains, on its own file", scaling),
+        Measurement::new(
+            "threads/one-file",
+            "What a second writer gains, on the same file",
+            one_file,
+        ),
+        Measurement::new(
+            "threads/transactions",
+            "What a second thread gains, in two-file transactions",
+            transactions,
+        ),
         sweep(
             "threads/write-private",
             "4 KiB write and fsync, a file each",
@@ -32,8 +44,38 @@ pub fn group() -> Vec<Measurement> {
     ]
 }
 
-fn scaling(stage: &Stage) -> Result<Vec<Series>> {
+fn one_beside_two<'a>(
+    stage: &Stage,
+    team: impl Fn(usize) -> Result<Contender<'a>>,
+) -> Result<Vec<Series>> {
+    compare(stage.pace, vec![team(1)?.named("one thread"), team(2)?.named("two threads")])
+}
+
+fn require_two_cores() -> Result<()> {
     ensure!(cores::allowed()?.len() >= 2, Unavailable("it needs two cores".into()));
+    Ok(())
+}
+
+fn one_file(stage: &Stage) -> Result<Vec<Series>> {
+    require_two_cores()?;
+    let pool = stage.library(PMFS, stage.setup())?;
+    let files = BlockFiles::on(&pool, Write(Random), 1, stage.scale.working_set)?;
+    one_beside_two(stage, |threads| files.contender(Write(Random), PAGE, threads))
+}
+
+fn transactions(stage: &Stage) -> Result<Vec<Series>> {
+    require_two_cores()?;
+    let pool = stage.library(PMFS, stage.setup())?;
+    BlockFiles::on(&pool, Write(Random), 4, stage.scale.working_set)?;
+    one_beside_two(stage, |threads| {
+        let writers =
+            (0..threads).map(|thread| PairWriter::new(pool.fs()?, 2 * thread, Form::Transact));
+        Ok(Contender::team(PMFS, writers.collect::<Result<_>>()?).moving(2 * PAGE))
+    })
+}
+
+fn scaling(stage: &Stage) -> Result<Vec<Series>> {
+    require_two_cores()?;
     let label = |peer: &str, threads| format!("{peer} × {threads}");
     let mut series = beside_the_floor(stage, Write(Random), 2, |peers| {
         let mut contenders = Vec::new();

@@ -10,7 +10,8 @@ use crate::run::Unavailable;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use pmfs::Pmfs;
-use pmfs_core::{Emulation, Emulator, Protection};
+use pmfs_core::Protection;
+use pmfs_sim::{Emulation, Emulator};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tempfile::TempDir;
@@ -43,6 +44,7 @@ pub struct PoolSetup {
     pub emulation: Option<Emulation>,
     pub buffer: Option<u64>,
     pub writers_per_device: Option<usize>,
+    pub has_bad_block: bool,
 }
 
 /// The fields are dropped in this order, which is the order to take a peer down in.
@@ -98,6 +100,7 @@ impl<'a> Stage<'a> {
             emulation: self.options.emulate.as_ref().map(|spec| spec.emulation),
             buffer: self.options.buffer,
             writers_per_device: None,
+            has_bad_block: false,
         }
     }
 
@@ -110,7 +113,9 @@ impl<'a> Stage<'a> {
     pub fn library(&self, name: &str, setup: PoolSetup) -> Result<Peer<'_>> {
         let medium = self.medium(setup)?;
         let emulator = setup.emulation.map(Emulator::new);
+        let bad_block = (0, setup.size / 4..setup.size / 4 + 512);
         let pool = medium.open(&pmfs_core::OpenOptions {
+            bad_blocks: setup.has_bad_block.then_some(bad_block).into_iter().collect(),
             buffer: setup.buffer,
             writers_per_device: setup.writers_per_device,
             routine: self.options.routine,
@@ -158,7 +163,7 @@ impl<'a> Stage<'a> {
         Ok(peers)
     }
 
-    /// A pmfs mount, each `--dir`, and bindfs over tmpfs.
+    /// A pmfs mount, each `--dir`, bindfs over tmpfs, and tmpfs itself.
     pub fn mounted_peers(&self, setup: PoolSetup) -> Result<Vec<Peer<'_>>> {
         let mut peers = Vec::new();
         if self.wants(PMFS) {
@@ -167,6 +172,9 @@ impl<'a> Stage<'a> {
         peers.extend(self.directories()?);
         if self.wants(BINDFS) {
             peers.push(self.bindfs()?);
+        }
+        if self.wants(TMPFS) {
+            peers.push(self.tmpfs()?);
         }
         Ok(peers)
     }

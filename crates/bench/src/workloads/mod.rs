@@ -5,5 +5,6 @@ pub mod blocks;
 pub mod content;
 pub mod fileset;
 pub mod names;
+pub mod pairs;
 pub mod paths;
 pub mod personality;

@@ -1,44 +1,40 @@
 //! Lanes: what an operation holds from its first allocation until it has committed.
 //!
-//! A lane numbers operations and carries everything that would otherwise be shared between
-//! threads. Whoever holds them all has stopped every change.
+//! A lane numbers operations, and carries everything that would otherwise be shared between threads.
 
-use super::Change;
-use super::lone::Lines;
-use crate::bias::{BiasedLock, WriteGuard};
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::format::*;
-use crate::log::{Log, Segment, Slot};
-use crate::media::Barrier;
-use crate::ops::Tail;
-use crate::snapshot::{Graveyard, Timeline};
-use crate::space::{Batch, Claim, SlotSet};
-use crate::volume::Volume;
+use super::append_cache::AppendCache;
+use super::{Notice, Store};
+use crate::error::{Attempt, Stop};
+use crate::format::{IDENTITY_SHIFT, Stamp};
+use crate::inode::Timeline;
+use crate::log::{Lines, Log, Segment, Slot};
+use crate::media::{Aligned, Line};
+use crate::space::{Batch, Reserve, Retained, SlotSet};
+use crate::sync::{BiasedLock, WriteGuard};
 use crossbeam_utils::CachePadded;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A lane flushes its finished mark at least this often, which bounds the numbers that recovery
-/// cannot see.
-pub const MARK_INTERVAL: u64 = 1 << 16;
 const IDENTITY_BATCH: u64 = 1024;
 
 pub struct Lane {
     /// That of its last operation.
-    pub stamp: Stamp,
-    pub timeline: Arc<Timeline>,
-    pub batch: Batch,
-    pub operations: u64,
-    pub slots: SlotSet,
+    pub(super) stamp: Stamp,
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) batch: Batch,
+    slots: SlotSet,
     identities: Range<u64>,
-    /// Dead inodes whose heads are still on the medium.
-    pub dying: Vec<(Slot, Log)>,
-    pub graveyard: Graveyard,
-    pub changes: Vec<Change>,
-    pub tail: Tail,
+    /// Deleted inodes whose heads are still on the medium.
+    pub(super) deleted: Vec<(Slot, Log)>,
+    pub(super) retained: Retained,
+    pub(super) notices: Vec<Notice>,
     pub(super) lines: Lines,
+    append_cache: AppendCache,
+    /// Memory for the next operation that needs some.
+    scratch: Vec<Line>,
+    pub(super) operations: u64,
+    pub(super) transactions: u64,
 }
 
 pub type LaneGuard<'a> = WriteGuard<'a, Lane>;
@@ -46,46 +42,33 @@ pub type LaneGuard<'a> = WriteGuard<'a, Lane>;
 pub struct Lanes {
     lanes: Box<[CachePadded<BiasedLock<Lane>>]>,
     next_identity: CachePadded<AtomicU64>,
-    /// In tests, operations take the lanes in turn: that repeats exactly, and uses them all.
-    turn: Option<AtomicUsize>,
 }
 
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-thread_local!(static FAVOURITE: std::cell::Cell<usize> = THREADS.fetch_add(1, Relaxed).into());
-
 impl Lanes {
-    pub fn new(stamps: &[Stamp], opens: u64, timeline: &Arc<Timeline>, in_turn: bool) -> Lanes {
+    pub fn new(stamps: &[Stamp], opens: u64, timeline: &Arc<Timeline>) -> Lanes {
         let lane = |&stamp| Lane {
             stamp,
             timeline: timeline.clone(),
             batch: Batch::default(),
-            operations: 0,
             slots: SlotSet::default(),
             identities: 0..0,
-            dying: Vec::new(),
-            graveyard: Graveyard::default(),
-            changes: Vec::new(),
-            tail: Tail::default(),
-            lines: Lines::EMPTY,
+            deleted: Vec::new(),
+            retained: Retained::default(),
+            notices: Vec::new(),
+            lines: Aligned([0; _]),
+            append_cache: AppendCache::default(),
+            scratch: Vec::new(),
+            operations: 0,
+            transactions: 0,
         };
         Lanes {
             lanes: stamps.iter().map(|stamp| BiasedLock::new(lane(stamp)).into()).collect(),
             next_identity: AtomicU64::new(opens << IDENTITY_SHIFT | 1).into(),
-            turn: in_turn.then(AtomicUsize::default),
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.lanes.len()
-    }
-
-    /// The thread's usual lane, or else any that is free.
     #[inline(always)]
-    pub fn take(&self) -> LaneGuard<'_> {
-        let wanted = self
-            .turn
-            .as_ref()
-            .map_or_else(|| FAVOURITE.get(), |turn| turn.fetch_add(1, Relaxed) % self.len());
+    pub fn take(&self, wanted: usize) -> LaneGuard<'_> {
         self.lanes
             .get(wanted)
             .and_then(|lane| lane.try_write())
@@ -94,66 +77,104 @@ impl Lanes {
 
     #[cold]
     fn search(&self, wanted: usize) -> LaneGuard<'_> {
-        let mut candidates = (wanted..wanted + self.len()).map(|index| index % self.len());
-        let lane = candidates.find_map(|index| self.lanes[index].try_write());
-        let lane = lane.unwrap_or_else(|| self.lanes[wanted % self.len()].write());
-        FAVOURITE.set(lane.stamp.lane() as usize);
-        lane
+        let lane = |index: usize| &self.lanes[index % self.lanes.len()];
+        let free = (wanted..wanted + self.lanes.len()).find_map(|index| lane(index).try_write());
+        free.unwrap_or_else(|| lane(wanted).write())
     }
 
-    /// Each lane in turn. Collect them to hold them all.
     pub fn each(&self) -> impl Iterator<Item = LaneGuard<'_>> {
         self.lanes.iter().map(|lane| lane.write())
     }
 }
 
 impl Lane {
-    #[inline]
-    pub fn next_stamp(&mut self) -> Stamp {
-        self.stamp.0 += 1;
+    pub fn stamp(&self) -> Stamp {
         self.stamp
     }
 
-    /// Notes, with a cached store, that its last operation has passed its last fence.
+    /// No snapshot comes or goes while the lane is held.
+    #[inline]
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        &self.timeline
+    }
+
     #[inline(always)]
-    pub fn mark_finished(&mut self, volume: &Volume) {
-        let mark = finished_mark_address(volume.layout.homes[0], self.stamp.lane());
-        volume.media.store_word(mark, self.stamp.to_word(volume.key));
-        if self.stamp.sequence().is_multiple_of(MARK_INTERVAL) {
-            volume.media.flush(mark, 8, Barrier::FinishedMark);
-        }
-        self.operations += 1;
+    pub fn batch(&mut self) -> &mut Batch {
+        &mut self.batch
+    }
+
+    #[inline(always)]
+    pub fn append_cache(&mut self) -> &mut AppendCache {
+        &mut self.append_cache
+    }
+
+    pub fn scratch(&mut self) -> &mut Vec<Line> {
+        &mut self.scratch
+    }
+
+    /// What its operations have left to snapshots, since that was last collected.
+    pub fn retained(&mut self) -> &mut Retained {
+        &mut self.retained
+    }
+
+    /// How many operations it has committed.
+    pub fn operations(&self) -> u64 {
+        self.operations
+    }
+
+    pub fn transactions(&self) -> u64 {
+        self.transactions
     }
 
     /// A generation or segment identity that was never used before.
     #[inline]
-    pub fn identity(&mut self, lanes: &Lanes) -> u64 {
+    pub fn identity(&mut self, store: &Store) -> u64 {
         self.identities.next().unwrap_or_else(|| {
-            let first = lanes.next_identity.fetch_add(IDENTITY_BATCH, Relaxed);
+            let first = store.lanes.next_identity.fetch_add(IDENTITY_BATCH, Relaxed);
             self.identities = first + 1..first + IDENTITY_BATCH;
             first
         })
     }
 
-    pub fn take_segment(&mut self, engine: &Engine, claim: Claim) -> Result<Segment> {
-        let pages = self.batch.take_pair(&engine.space, &engine.volume.layout, claim)?;
-        Ok(Segment { pages, identity: self.identity(&engine.lanes) })
+    #[inline]
+    pub(super) fn take_slot(&mut self, store: &Store) -> Attempt<Slot> {
+        if self.slots.bits == 0 {
+            self.slots = store.space.slots().take().unwrap_or_default();
+        }
+        self.slots.next().ok_or(Stop::NoSlot)
     }
 
-    pub fn release_segments(&mut self, engine: &Engine, segments: &[Segment]) {
-        for segment in segments {
-            engine
-                .space
-                .metadata_pages(segment.pages, 1)
-                .for_each(|page| self.batch.release(&engine.space, page));
+    /// All of them, or none.
+    pub fn take_segments(
+        &mut self,
+        store: &Store,
+        count: usize,
+        reserve: Reserve,
+    ) -> Attempt<Segments> {
+        let mut segments = Segments::new();
+        for _ in 0..count {
+            match self.batch.take_pair(&store.space, &store.volume.layout, reserve) {
+                Ok(pages) => segments.push(Segment { pages, identity: self.identity(store) }),
+                Err(stop) => {
+                    store.space.release(
+                        segments
+                            .iter()
+                            .flat_map(|segment| store.space.metadata_pages(segment.pages, 1)),
+                    );
+                    return Err(stop);
+                }
+            }
         }
+        Ok(segments)
     }
 
     /// Returns everything that it has set aside.
-    pub fn drain(&mut self, engine: &Engine) {
-        self.bury(engine);
-        self.batch.drain(&engine.space);
+    pub fn give_back(&mut self, store: &Store) {
+        self.free_deleted(store);
+        self.batch.give_back(&store.space);
         let slots = std::mem::take(&mut self.slots);
-        engine.slots.lock().give(slots.group[0], slots.bits);
+        store.space.slots().give(slots.group[0], slots.bits);
     }
 }
+
+pub type Segments = smallvec::SmallVec<[Segment; 2]>;

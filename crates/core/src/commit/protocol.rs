@@ -1,4 +1,4 @@
-//! The commit protocol: the only way an entry gets into a live log.
+//! The commit protocol.
 //!
 //! An entry proves itself, and carries the checksums of its data. So nothing needs ordering:
 //!
@@ -13,221 +13,230 @@
 //! is brought up to date while the entries are on their way, if the fences cannot fail. The locks
 //! hide that.
 
-use super::ending::Ending;
-use super::{Op, Scratch, announce};
-use crate::engine::Engine;
-use crate::error::{Errno, Result};
-use crate::format::*;
-use crate::index::Origin;
-use crate::log::{Heading, take_room};
-use crate::media::{Barrier, Media, SureFence};
-use std::collections::HashSet;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use super::context::Guard;
+use super::lane::Segments;
+use super::released::Released;
+use super::{Lane, Store, notices};
+use crate::error::{Attempt, Result, Stop, rarely};
+use crate::format::{SLOT_SIZE, flag};
+use crate::inode::Origin;
+use crate::log::{Entries, Entry, Heading, Log, take_room};
+use crate::media::{Barrier, InfallibleFence, Media};
+use crate::space::Reserve;
+use crate::volume::Volume;
 
-const HOLDS_LANE: &str = "a commit holds its lane to the end";
-
-/// Proof that the staged entries are durable.
-struct Durable;
-
-/// Held from a commit's first entry to its end. After a panic in between, DRAM and the medium may
-/// disagree until the next open, so the pool takes no more changes.
-pub(super) struct Underway<'a>(pub &'a Media);
-
-impl Underway<'_> {
-    #[inline(always)]
-    pub fn end(self) {
-        std::mem::forget(self);
-    }
+/// All that a commit takes. It is compiled for each kind of [`Entries`], so one that is always a
+/// single entry pays for no loop.
+pub(super) struct Commit<'c, 'a, E> {
+    pub store: &'a Store,
+    pub lane: &'c mut Lane,
+    pub held: &'c mut [(u64, Guard<'a>)],
+    pub entries: &'c mut E,
+    /// What new log segments may be taken from.
+    pub reserve: Reserve,
+    /// No page of the entries lies in the first so many of the medium's losses.
+    pub losses_retired: usize,
+    pub is_transaction: bool,
+    pub leaves_notices: bool,
 }
 
-impl Drop for Underway<'_> {
+/// Proof that the entries are durable.
+struct Durable;
+
+/// After a panic within a commit, DRAM and the medium may disagree until the next open.
+struct PanicGuard<'a>(&'a Media);
+
+impl Drop for PanicGuard<'_> {
     #[cold]
     fn drop(&mut self) {
         self.0.fail("an operation stopped within its commit");
     }
 }
 
-impl Op<'_> {
-    /// Makes everything staged happen, or nothing.
-    #[inline]
-    pub fn commit(&mut self) -> Result<()> {
-        if self.scratch.draft.entries.is_empty() {
-            return Ok(());
+impl<E: Entries> Commit<'_, '_, E> {
+    /// Makes all of the entries happen, or none.
+    #[inline(always)]
+    pub fn run(mut self) -> Attempt<()> {
+        let media = &self.store.volume.media;
+        if rarely(media.losses() != self.losses_retired) {
+            self.require_sound_memory()?;
         }
-        let logs = self.reserve()?;
-        let media = &self.engine.volume.media;
-        let underway = Underway(media);
-        let heading = self.append(logs);
-        let sure = media.sure_fence();
-        if sure.is_some() {
-            self.apply();
+        let mut segments = Segments::new();
+        let logs = self.reserve(&mut segments)?;
+
+        let panic_guard = PanicGuard(media);
+        let revision = self.last_log().revision();
+        let heading = self.append(logs, &mut segments);
+        let (fence, mut durable) = (media.infallible_fence(), None);
+        if rarely(fence.is_none()) {
+            durable = Some(self.persist(heading, None)?);
         }
-        let durable = self.persist(heading, sure)?;
-        if sure.is_none() {
-            self.apply();
-        }
-        self.conclude(durable);
-        underway.end();
+        let mut released = Released::default();
+        self.apply(&mut released);
+        self.update_lane(revision);
+        let durable = match durable {
+            Some(durable) => durable,
+            None => self.persist(heading, fence)?,
+        };
+        self.conclude(durable, &mut released);
+        std::mem::forget(panic_guard);
         Ok(())
     }
 
-    /// Does all that can fail for lack of something, and returns how many logs take part.
-    #[inline]
-    fn reserve(&mut self) -> Result<usize> {
-        self.lane()?;
-        self.store_deferred();
-        if self.engine.volume.media.losses() > 0 {
-            self.require_sound_pages()?;
+    /// Memory has been lost since the change began, and stores to that went nowhere. An operation
+    /// starts again, once the pages are retired. A transaction cannot, and goes on if it was spared.
+    #[inline(always)]
+    fn require_sound_memory(&self) -> Attempt<()> {
+        let volume = self.store.volume();
+        let is_hit = |index: usize| match self.entries.entry(index) {
+            Entry::Pages(_, records) => {
+                records.iter().any(|record| volume.is_page_lost(record.page()))
+            }
+            Entry::Born(_) => {
+                let (ino, guard) = &self.held[self.entries.drafted(index).target as usize];
+                let copies = guard.inode().log.slot(*ino).addresses();
+                copies.into_iter().any(|copy| volume.is_lost(copy, SLOT_SIZE))
+            }
+            _ => false,
+        };
+        if self.is_transaction && !(0..self.entries.len()).any(is_hit) {
+            Ok(())
+        } else {
+            Err(Stop::BadMemory)
         }
-        let (held, mut logs, mut segments) = (self.locks.held_mut(), 0, 0);
-        held.iter_mut().for_each(|(_, guard)| guard.entries = 0);
-        for drafted in &self.scratch.draft.entries {
-            let guard = &mut held[drafted.target as usize].1;
+    }
+
+    /// Takes the segments that the logs will spill into, and returns how many logs take part.
+    #[inline(always)]
+    fn reserve(&mut self, segments: &mut Segments) -> Attempt<usize> {
+        let (mut logs, mut spills) = (0, 0);
+        for index in 0..self.entries.len() {
+            let drafted = self.entries.drafted(index);
+            let guard = &mut self.held[drafted.target as usize].1;
             if guard.entries == 0 {
-                (guard.room, guard.started) = (guard.inode().log.room(), false);
+                guard.room = guard.inode().log.room();
+                guard.started = false;
                 logs += 1;
             }
             guard.entries += 1;
-            segments += usize::from(take_room(&mut guard.room, drafted.lines));
+            spills += usize::from(take_room(&mut guard.room, drafted.lines));
         }
-        if segments > 0 {
-            self.reserve_segments(segments)?;
+        if rarely(spills > 0) {
+            let taken = self.lane.take_segments(self.store, spills, self.reserve);
+            *segments = taken
+                .inspect_err(|_| self.held.iter_mut().for_each(|(_, guard)| guard.entries = 0))?;
         }
         Ok(logs)
     }
 
-    /// Stores that met poisoned memory went nowhere: start again, once its pages are retired.
-    #[cold]
-    fn require_sound_pages(&self) -> Result<()> {
-        let engine = self.engine;
-        let is_news = engine.volume.media.losses() != engine.losses_absorbed.load(Relaxed);
-        let shared: HashSet<Page> = self.scratch.shared.iter().copied().collect();
-        let runs = self.scratch.taken.iter().chain(&self.scratch.refilled);
-        let mut pages = runs.flat_map(|run| run.pages()).filter(|page| !shared.contains(page));
-        let created = self.locks.held().iter().filter(|(_, guard)| guard.created);
-        let mut slots = created.flat_map(|(ino, guard)| guard.inode().log.slot(*ino).addresses());
-        let is_hit = pages.any(|page| engine.volume.is_page_lost(page))
-            || slots.any(|copy| engine.volume.is_lost(copy, SLOT_SIZE));
-        if is_hit || is_news && self.transaction.is_none() { Err(Errno::RETRY) } else { Ok(()) }
-    }
-
-    pub fn reserve_segments(&mut self, count: usize) -> Result<()> {
-        let (engine, claim) = (self.engine, self.claim);
-        while self.scratch.segments.len() < count {
-            let segment = self.lane()?.take_segment(engine, claim)?;
-            self.scratch.segments.push(segment);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn append(&mut self, logs: usize) -> Heading {
-        let lane = self.lane.as_mut().expect(HOLDS_LANE);
+    #[inline(always)]
+    fn append(&mut self, logs: usize, segments: &mut Segments) -> Heading {
+        let volume = self.store.volume();
+        self.lane.stamp.0 += 1;
         let heading = Heading {
-            stamp: lane.next_stamp(),
-            epoch: Some(lane.timeline.epoch),
+            stamp: self.lane.stamp,
+            epoch: Some(self.lane.timeline.epoch),
             flags: if logs > 1 { flag::PENDING } else { 0 },
         };
-        let (volume, held, scratch) =
-            (&self.engine.volume, self.locks.held_mut(), &mut *self.scratch);
-        for index in 0..scratch.draft.entries.len() {
-            let drafted = scratch.draft.entries[index];
-            let (ino, guard) = &mut held[drafted.target as usize];
+        for index in 0..self.entries.len() {
+            let drafted = self.entries.drafted(index);
+            let (ino, guard) = &mut self.held[drafted.target as usize];
             guard.entries -= 1;
-            let (is_first, is_last) =
-                (!std::mem::replace(&mut guard.started, true), guard.entries == 0);
-            let flags = heading.flags | flag::ends(is_first, is_last);
-            let is_new = is_first && guard.created;
+            let is_first = !std::mem::replace(&mut guard.started, true);
+            let heading = Heading {
+                flags: heading.flags | flag::ends(is_first, guard.entries == 0),
+                ..heading
+            };
+            let needs_head = is_first && guard.is_new;
             let inode = guard.inode_mut();
-            if is_new {
+            if needs_head {
                 inode.log.slot(*ino).create(volume, inode.generation);
             }
-            let (lines, segments) = (scratch.draft.lines_mut(drafted), inode.log.segments().len());
-            let place = inode.log.append(volume, *ino, lines, Heading { flags, ..heading }, || {
-                scratch.segments.pop()
+            let lines = self.entries.encoded(index, &mut self.lane.lines);
+            let mut has_spilled = false;
+            let place = inode.log.append(volume, *ino, lines, heading, || {
+                has_spilled = true;
+                segments.pop()
             });
-            scratch.draft.entries[index].place = place;
-            inode.log.fail_if_lost(volume, *ino, place, drafted.lines.into());
-            guard.grew |= place.segment as usize > segments;
+            self.entries.set_place(index, place);
+            if rarely(volume.media.losses() > 0) {
+                inode.log.fail_if_lost(volume, *ino, place, drafted.lines.into());
+            }
+            guard.grew |= has_spilled;
         }
         heading
     }
 
-    #[inline]
-    fn persist(&mut self, heading: Heading, sure: Option<SureFence<'_>>) -> Result<Durable> {
-        let volume = &self.engine.volume;
-        let fence = |why| {
-            let Some(sure) = sure else { return volume.fence(why) };
-            sure.fence(why);
-            Ok(())
-        };
-        if heading.flags & flag::PENDING != 0 {
-            fence(Barrier::Prepare)?;
+    #[inline(always)]
+    fn persist(
+        &self,
+        heading: Heading,
+        infallible: Option<InfallibleFence<'_>>,
+    ) -> Result<Durable> {
+        let volume = self.store.volume();
+        let is_pending = heading.flags & flag::PENDING != 0;
+        if is_pending {
+            fence(volume, infallible, Barrier::Prepare)?;
             volume.write_commit_word(heading.stamp);
-            fence(Barrier::CommitWord)?;
-        } else {
-            fence(Barrier::Commit)?;
         }
+        fence(volume, infallible, if is_pending { Barrier::CommitWord } else { Barrier::Commit })?;
         Ok(Durable)
     }
 
-    fn apply(&mut self) {
-        let (engine, held) = (self.engine, self.locks.held_mut());
-        let Scratch { draft, endings, .. } = &mut **self.scratch;
-        let lane = &mut **self.lane.as_mut().expect(HOLDS_LANE);
-        let (epoch, is_watched) = (lane.timeline.epoch, engine.watched.load(Relaxed));
-        let mut ending = Ending::default();
-        for &drafted in &draft.entries {
-            let (ino, guard) = &mut held[drafted.target as usize];
-            guard.created = false;
-            let (entry, inode) = (draft.entry(drafted), guard.inode_mut());
-            if is_watched {
-                announce::entry(&mut lane.changes, *ino, inode, entry);
+    #[inline(always)]
+    fn apply(&mut self, released: &mut Released) {
+        let (key, epoch) = (self.store.volume.key, self.lane.timeline.epoch);
+        for index in 0..self.entries.len() {
+            let (drafted, entry) = (self.entries.drafted(index), self.entries.entry(index));
+            let (ino, guard) = &mut self.held[drafted.target as usize];
+            match entry {
+                Entry::Born(_) => guard.is_new = false,
+                Entry::RemoveName(..) | Entry::Punch(_) | Entry::RemoveXattr(..) => {
+                    guard.shrank = true
+                }
+                Entry::SetXattr(..) => guard.grew = true,
+                _ => {}
             }
-            let origin = Origin { key: engine.volume.key, epoch, place: drafted.place };
+            let inode = guard.inode_mut();
+            if rarely(self.leaves_notices) {
+                notices::entry(&mut self.lane.notices, *ino, inode, entry);
+            }
             inode.apply(
                 entry,
-                origin,
+                Origin { key, epoch, place: drafted.place },
                 #[inline(always)]
-                |old, death| {
-                    if let Some(gathered) = ending.add(old, death) {
-                        endings.push(gathered);
-                    }
-                },
+                |old, death| released.add(old, death),
             );
         }
-        endings.extend(ending.unless_empty());
     }
 
-    #[inline]
-    fn conclude(&mut self, _: Durable) {
-        let (engine, scratch) = (self.engine, &mut **self.scratch);
-        let lane = &mut **self.lane.as_mut().expect(HOLDS_LANE);
-        lane.mark_finished(&engine.volume);
-        scratch.endings.drain(..).for_each(|ending| ending.finish(lane, engine));
-        if std::mem::take(&mut self.moves_tree) {
-            engine.tree_version.fetch_add(1, Release);
+    #[inline(always)]
+    fn last_log(&self) -> &Log {
+        &self.held[self.entries.drafted(self.entries.len() - 1).target as usize].1.inode().log
+    }
+
+    /// `revision` is that of the last entry's log beforehand.
+    #[inline(always)]
+    fn update_lane(&mut self, revision: u128) {
+        let last = self.entries.len() - 1;
+        if let Entry::Inline(inline, bytes) = self.entries.entry(last) {
+            let (before, after) = ((last == 0).then_some(revision), self.last_log().revision());
+            self.lane.append_cache().note(before, after, inline.offset.get(), bytes);
         }
-        scratch.draft.truncate(0);
-        scratch.taken.clear();
-        scratch.forget_stores();
-        self.stored = false;
+        self.lane.operations += 1;
+        self.lane.transactions += u64::from(self.is_transaction);
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, _: Durable, released: &mut Released) {
+        self.store.volume.mark_finished(self.lane.stamp);
+        released.finish(self.lane, self.store);
     }
 }
 
-impl Engine {
-    /// Flushes the finished marks that differ from `known`, and tells whether any did.
-    pub fn flush_marks(&self, known: &mut [[u8; 8]]) -> bool {
-        let (media, mut any) = (&self.volume.media, false);
-        for (lane, known) in (0..).zip(known) {
-            let (address, before) =
-                (finished_mark_address(self.volume.layout.homes[0], lane), *known);
-            media.read(address, known);
-            if *known != before {
-                media.flush(address, known.len(), Barrier::FinishedMark);
-                any = true;
-            }
-        }
-        any && media.fence(Barrier::FinishedMark).is_ok()
-    }
+#[inline(always)]
+fn fence(volume: &Volume, infallible: Option<InfallibleFence<'_>>, why: Barrier) -> Result<()> {
+    let Some(infallible) = infallible else { return volume.fence(why) };
+    infallible.fence(why);
+    Ok(())
 }

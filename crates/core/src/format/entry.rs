@@ -140,6 +140,13 @@ on_media!(PageRecord, 12, {
     crc: U32,
 });
 
+impl PageRecord {
+    #[inline]
+    pub(crate) fn page(&self) -> super::Page {
+        Address(self.address_and_state.get()).page()
+    }
+}
+
 /// The values of the low bits of `PageRecord::address_and_state`.
 pub mod page_state {
     pub const WRITTEN: u64 = 1;

@@ -79,12 +79,9 @@ impl<'a> Entry<'a> {
         (size_of::<Header>() + fixed.len() + first.len() + second.len()).div_ceil(LINE_SIZE)
     }
 
-    /// Fills `lines`, which are just as many as it takes.
+    /// Fills `lines`, which are zeros, and just as many as it takes.
     #[inline(always)]
     pub fn encode_into(self, lines: &mut [u8], epoch: Epoch) {
-        // Only the last line can hold padding, and a fixed length compiles to a few stores.
-        let last = lines.len() - LINE_SIZE;
-        lines[last..].copy_from_slice(&[0; LINE_SIZE]);
         let (kind, [fixed, first, second]) = self.pieces();
         let len = ((fixed.len() + first.len() + second.len()) as u16).into();
         let header =
@@ -148,7 +145,7 @@ impl<'a> Entry<'a> {
                 punch.size <= MAX_FILE_SIZE && punch.first_index <= punch.end_index
             }
             Entry::AddName(add, name) => {
-                let (kind, ino) = add.kind_and_ino();
+                let (kind, ino) = kind_and_ino(add);
                 kind.is_some()
                     && (CATALOG_INO + 1..1 << INO_BITS).contains(&ino)
                     && add.generation != 0
@@ -177,12 +174,10 @@ pub fn is_name(name: &[u8]) -> bool {
         && !name.iter().any(|&byte| byte == b'/' || byte == 0)
 }
 
-impl AddName {
-    #[inline]
-    pub(crate) fn kind_and_ino(&self) -> (Option<Kind>, u64) {
-        let word = self.kind_and_ino.get();
-        (Kind::from_mode(((word >> KIND_SHIFT) as u32) << 12), word % (1 << KIND_SHIFT))
-    }
+#[inline]
+pub fn kind_and_ino(add: &AddName) -> (Option<Kind>, u64) {
+    let word = add.kind_and_ino.get();
+    (Kind::from_mode(((word >> KIND_SHIFT) as u32) << 12), word % (1 << KIND_SHIFT))
 }
 
 impl From<Timestamp> for Time {

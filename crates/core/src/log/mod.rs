@@ -10,11 +10,12 @@ mod entry;
 mod head;
 mod reader;
 
-pub use draft::Draft;
-pub use entry::{END_INDEX, Entry, is_name};
+pub use draft::{Draft, Entries, Lines, Single};
+pub use entry::{END_INDEX, Entry, is_name, kind_and_ino};
 pub use head::{Slot, replace_heads};
-pub use reader::{Damage, Logged, Reader, Repair, Verdict};
+pub use reader::{Commits, Damage, Logged, Reader, Repair, repair};
 
+use crate::error::rarely;
 use crate::format::*;
 use crate::volume::Volume;
 use thin_vec::ThinVec;
@@ -69,10 +70,6 @@ pub struct Log {
     end: u8,
     /// The head says how long the log is.
     pub sealed: bool,
-    /// Which of the cleaner's lists it is on.
-    pub queued: bool,
-    pub listed: bool,
-    pub emptied: bool,
     /// How many segments the cleaner last left it with, rounded up to a byte's precision.
     cleaned: (u8, u8),
 }
@@ -88,9 +85,6 @@ impl Log {
             lines: 0,
             end: 1,
             sealed: false,
-            queued: false,
-            emptied: false,
-            listed: false,
             cleaned: (0, 0),
         }
     }
@@ -111,6 +105,11 @@ impl Log {
 
     pub fn pages(&self) -> impl Iterator<Item = Page> {
         self.segments.iter().flat_map(|segment| segment.pages)
+    }
+
+    /// The DRAM that it takes beyond its own size.
+    pub fn heap_bytes(&self) -> usize {
+        self.segments.capacity() * size_of::<Segment>()
     }
 
     pub fn starts_in_slot(&self) -> bool {
@@ -166,7 +165,7 @@ impl Log {
     }
 
     /// Both copies of a place, and the identity of its segment.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, ino: u64, place: Place) -> ([Address; 2], u64) {
         let (starts, identity) = match place.segment.checked_sub(1) {
             None => (self.slot(ino).addresses(), self.slot_identity),
@@ -180,10 +179,10 @@ impl Log {
     }
 
     /// Fails the next fence if both copies of an entry went to memory that is known to be bad.
-    #[inline]
+    #[inline(never)]
     pub fn fail_if_lost(&self, volume: &Volume, ino: u64, place: Place, lines: usize) {
         let is_lost = |copy| volume.is_lost(copy, lines * LINE_SIZE);
-        if volume.media.losses() > 0 && self.locate(ino, place).0.into_iter().all(is_lost) {
+        if self.locate(ino, place).0.into_iter().all(is_lost) {
             volume.media.fail("both copies of a log lie in bad memory");
         }
     }
@@ -198,7 +197,7 @@ impl Log {
         mut heading: Heading,
         spare: impl FnOnce() -> Option<Segment>,
     ) -> Place {
-        if entry.len() / LINE_SIZE > self.room().into() {
+        if rarely(entry.len() / LINE_SIZE > self.room().into()) {
             let next = spare().expect("segments are reserved before the first append");
             self.link(volume, ino, next, heading);
             if heading.stamp != Stamp::NONE {

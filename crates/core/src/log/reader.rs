@@ -3,7 +3,8 @@
 use super::entry::{self, Entry};
 use super::{Log, Place, Segment, Slot};
 use crate::format::*;
-use crate::volume::Volume;
+use crate::media::Barrier;
+use crate::volume::{Repaired, Volume};
 use std::ops::ControlFlow;
 use zerocopy::FromBytes;
 
@@ -22,16 +23,35 @@ pub struct Repair {
     pub lines: Vec<u8>,
 }
 
+/// Rewrites damaged copies of an inode's log. The caller keeps the log from moving.
+pub fn repair(volume: &Volume, ino: u64, repairs: &[Repair]) {
+    let is_mendable = |repair: &&Repair| !volume.is_lost(repair.address, repair.lines.len());
+    let mendable: Vec<_> = repairs.iter().filter(is_mendable).collect();
+    if mendable.is_empty() || !volume.may_write() {
+        return;
+    }
+    mendable.iter().for_each(|repair| volume.write(repair.address, &repair.lines));
+    if volume.fence(Barrier::Repair).is_ok() {
+        for repair in mendable {
+            volume.note_repair(
+                Repaired::Metadata,
+                repair.address,
+                format_args!("the log of inode {ino}"),
+            );
+        }
+    }
+}
+
 /// Decides which whole operations count. The default accepts them all.
 #[derive(Clone, Default)]
-pub struct Verdict {
+pub struct Commits {
     /// For each lane, the sequence number up to which its operations have finished.
     pub finished: Vec<u64>,
     /// Operations whose entries reached the medium without their data.
     pub torn: Vec<Stamp>,
 }
 
-impl Verdict {
+impl Commits {
     #[inline]
     pub fn is_finished(&self, stamp: Stamp) -> bool {
         self.finished
@@ -70,7 +90,7 @@ pub struct Debris {
 
 pub struct Reader<'a> {
     volume: &'a Volume,
-    verdict: &'a Verdict,
+    commits: &'a Commits,
     /// Both copies of the segment being read, and whether they are equal.
     copies: Box<[[u8; PAGE_SIZE]; 2]>,
     alike: bool,
@@ -87,10 +107,10 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(volume: &'a Volume, verdict: &'a Verdict) -> Reader<'a> {
+    pub fn new(volume: &'a Volume, commits: &'a Commits) -> Reader<'a> {
         Reader {
             volume,
-            verdict,
+            commits,
             copies: Box::new([[0; PAGE_SIZE]; 2]),
             alike: true,
             seen: Log::in_slot(Slot { ino: 0, mirror_page: Page(0) }, 0),
@@ -189,7 +209,7 @@ impl<'a> Reader<'a> {
             let alone = is_last
                 && !is_link
                 && self.held_places.is_empty()
-                && self.verdict.is_finished(stamp);
+                && self.commits.is_finished(stamp);
             if !is_link && self.seen.end == self.seen.capacity() {
                 return Err(IMPOSSIBLE);
             } else if !alone {
@@ -205,7 +225,7 @@ impl<'a> Reader<'a> {
             }
             if !is_last {
                 continue;
-            } else if !self.verdict.accepts(stamp, header.flags) {
+            } else if !self.commits.accepts(stamp, header.flags) {
                 break;
             } else if self.accept_held(slot.ino, stamp, &mut visit)?.is_break() {
                 return Ok(None);
@@ -264,7 +284,7 @@ impl<'a> Reader<'a> {
             let (header, _) = entry::split(rest).ok_or(IMPOSSIBLE)?;
             let entry;
             (entry, rest) = rest.split_at(header.lines() * LINE_SIZE);
-            if !self.verdict.is_finished(stamp) {
+            if !self.commits.is_finished(stamp) {
                 let copies = self.seen.locate(ino, place).0;
                 self.unfinished
                     .extend(copies.map(|address| Repair { address, lines: entry.to_vec() }));
@@ -293,7 +313,7 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        if rejected.is_some_and(|stamp| self.verdict.is_finished(stamp)) {
+        if rejected.is_some_and(|stamp| self.commits.is_finished(stamp)) {
             return Err(GAP);
         }
         // Later segments are never linked again, so only the log's last one needs erasing.
@@ -309,7 +329,7 @@ impl<'a> Reader<'a> {
                         let stamp = Stamp(header.stamp.get());
                         // A killed recovery's erasure may be only in the cache.
                         let erased = header.check == u64::from_le_bytes([ERASED_BYTE; 8]);
-                        erased || Some(stamp) == rejected || self.verdict.could_be_in_flight(stamp)
+                        erased || Some(stamp) == rejected || self.commits.could_be_in_flight(stamp)
                     },
                 )
             };

@@ -64,7 +64,7 @@ impl Media {
     #[inline]
     fn loadable(&self, page: Page) -> Option<*const u8> {
         let Spot { region, device, offset } = self.find(page.address())?;
-        if !region.bad.is_empty() {
+        if region.listed_in(&(offset..offset + PAGE_SIZE as u64)).is_some() {
             return None;
         }
         if let Some(tap) = &self.tap {

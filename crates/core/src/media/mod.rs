@@ -6,7 +6,6 @@ mod backing;
 #[cfg_attr(not(target_arch = "x86_64"), path = "generic.rs")]
 mod cpu;
 mod device;
-mod emulator;
 mod fault;
 mod frame;
 mod hardware;
@@ -27,14 +26,13 @@ mod window;
 pub use backing::{Backing, Durability};
 pub use cpu::prefetch;
 pub use device::{Access, Device};
-pub use emulator::{Emulation, Emulator};
 pub use frame::Frame;
 pub use load::prefetch_all;
 pub use memory::Memory;
 pub use picture::Picture;
 pub use region::Region;
 pub use routine::Routine;
-pub use store::SureFence;
+pub use store::InfallibleFence;
 pub use tap::{Barrier, Tap};
 pub use tenancy::Vacancy;
 pub use window::Window;
@@ -56,7 +54,11 @@ pub type PageBytes = [u8; PAGE_SIZE];
 
 /// A page of DRAM that no vector access straddles a line of.
 #[repr(align(64))]
-pub struct Aligned(pub PageBytes);
+pub struct Aligned<T = PageBytes>(pub T);
+
+#[derive(Clone, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+#[repr(C, align(64))]
+pub struct Line([u8; crate::format::LINE_SIZE]);
 
 /// Pool addresses that lie at `offset` of one device. A missing member has no device.
 pub struct Stretch {
@@ -70,8 +72,8 @@ pub struct Media {
     stretches: Vec<Stretch>,
     /// The first stretch, which in most pools is the only one, and needs no search.
     first: Prefix,
-    /// Whether the kernel lists bad blocks in any region.
-    lists_bad: bool,
+    /// How many ranges the kernel lists as bad.
+    listed: usize,
     routine: Routine,
     code: routine::Code,
     tap: Option<Arc<dyn Tap>>,
@@ -131,13 +133,13 @@ impl Media {
         let tenancy = regions.iter().find_map(|region| region.tenancy.as_ref());
         let (word, value) = tenancy.map_or((&UNCLAIMED, 0), tenancy::Tenancy::token);
         let (token, failure) = (Token { word, value }, OnceLock::new());
-        let lists_bad = regions.iter().any(|region| !region.bad.is_empty());
+        let listed = regions.iter().map(Region::listed).sum();
         let (stretches, first) = (Vec::new(), Prefix { base: ptr::null_mut(), len: 0 });
         Ok(Media {
             regions,
             stretches,
             first,
-            lists_bad,
+            listed,
             routine,
             code,
             tap,
@@ -206,7 +208,7 @@ impl Media {
     /// How many ranges are known to be bad. It only rises.
     #[inline]
     pub fn losses(&self) -> usize {
-        if self.lists_bad || fault::has_happened() { self.count_losses() } else { 0 }
+        if fault::has_happened() { self.count_losses() } else { self.listed }
     }
 
     #[cold]
@@ -240,10 +242,11 @@ impl Media {
         })
     }
 
-    pub fn is_lost(&self, range: Range<Address>) -> bool {
-        self.find(range.start).is_none()
-            || self.losses() > 0
-                && self.lost().any(|lost| lost.start < range.end && range.start < lost.end)
+    /// Whether any of these bytes, which lie within one chunk, is missing or cannot be used.
+    #[inline]
+    pub fn is_lost(&self, address: Address, len: usize) -> bool {
+        self.find(address)
+            .is_none_or(|spot| spot.region.is_lost(spot.offset..spot.offset + len as u64))
     }
 }
 

@@ -25,8 +25,8 @@ pub struct Region {
     /// How its stores are made durable, as far as the `hardware` goes.
     pub method: Durability,
     pub hardware: Hardware,
-    /// Bytes on the bad-block list. Loading from them would be a machine check.
-    pub bad: Vec<Range<u64>>,
+    /// Bytes on the bad-block list, in order and apart. Loading from them would be a machine check.
+    bad: Vec<Range<u64>>,
     /// `None` unless it is a file or a device that this process may write.
     pub tenancy: Option<Tenancy>,
     base: *mut u8,
@@ -87,7 +87,8 @@ impl Region {
         let cannot = |error| PoolError::io(format_args!("map {}", self.device), error);
         let len = opened.len().map_err(cannot)?;
         let view = View::new(opened, 0..len, Purpose::Work).map_err(cannot)?;
-        self.bad.extend(opened.bad_blocks().map_err(cannot)?);
+        let bad = opened.bad_blocks().map_err(cannot)?;
+        self.list_as_bad(bad);
         self.base = view.space.base();
         self.len = len;
         self.view = Some(view.into());
@@ -141,9 +142,38 @@ impl Region {
         )
     }
 
+    pub fn list_as_bad(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
+        self.bad.extend(ranges);
+        self.bad.sort_unstable_by_key(|bad| bad.start);
+        self.bad.dedup_by(|next, last| {
+            let overlaps = next.start <= last.end;
+            if overlaps {
+                last.end = last.end.max(next.end);
+            }
+            overlaps
+        });
+    }
+
+    pub(super) fn listed(&self) -> usize {
+        self.bad.len()
+    }
+
     #[inline]
-    fn listed_in(&self, bytes: &Range<u64>) -> Option<&Range<u64>> {
-        self.bad.iter().find(|bad| bad.start < bytes.end && bytes.start < bad.end)
+    pub(super) fn listed_in(&self, bytes: &Range<u64>) -> Option<&Range<u64>> {
+        let first = self.bad.partition_point(|bad| bad.end <= bytes.start);
+        self.bad.get(first).filter(|bad| bad.start < bytes.end)
+    }
+
+    #[inline]
+    pub(super) fn is_lost(&self, bytes: Range<u64>) -> bool {
+        let overlaps = |lost: Range<u64>| lost.start < bytes.end && bytes.start < lost.end;
+        self.listed_in(&bytes).is_some()
+            || super::fault::has_happened()
+                && self
+                    .view
+                    .iter()
+                    .flat_map(|view| view.watch.losses())
+                    .any(|loss| overlaps(loss.bytes))
     }
 
     /// Copies bytes out. Those on the bad-block list are not touched, and read as zeros.

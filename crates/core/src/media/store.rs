@@ -15,9 +15,9 @@ fn stray_store() -> ! {
 
 /// A fence that cannot fail. What another thread does to the pool from now on counts as later.
 #[derive(Clone, Copy)]
-pub struct SureFence<'a>(&'a Media);
+pub struct InfallibleFence<'a>(&'a Media);
 
-impl SureFence<'_> {
+impl InfallibleFence<'_> {
     #[inline(always)]
     pub fn fence(self, why: Barrier) {
         cpu::fence();
@@ -108,7 +108,7 @@ impl Media {
     /// Makes this thread's stores and flushes durable. After a failure, every fence fails.
     #[inline(always)]
     pub fn fence(&self, why: Barrier) -> Result<()> {
-        SureFence(self).fence(why);
+        InfallibleFence(self).fence(why);
         if self.needs_msync {
             self.msync()?;
         }
@@ -117,8 +117,8 @@ impl Media {
 
     /// For a caller that has stored its entries. `None` if their fence may fail.
     #[inline(always)]
-    pub fn sure_fence(&self) -> Option<SureFence<'_>> {
-        (!self.needs_msync && !self.has_failed()).then_some(SureFence(self))
+    pub fn infallible_fence(&self) -> Option<InfallibleFence<'_>> {
+        (!self.needs_msync && !self.has_failed()).then_some(InfallibleFence(self))
     }
 
     #[inline]

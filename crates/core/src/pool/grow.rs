@@ -1,7 +1,8 @@
 //! Growing a closed pool. The new space counts from the first old superblock that lists it.
 
+use super::Growth;
 use super::enlist::{Random, enlist, invalidate, reserve, usable_len, with_new_files};
-use super::{Growth, OpenOptions};
+use crate::OpenOptions;
 use crate::error::{PoolError, Result, refuse};
 use crate::format::Superblock;
 use crate::media::{Access, Barrier, Media, Region, Vacancy};

@@ -1,34 +1,25 @@
 //! Opening a pool, and rolling one back.
 
-use super::{Handle, OpenOptions, Pool, worker};
-use crate::buffer::Buffer;
-use crate::clean::Chores;
-use crate::commit::Lanes;
-use crate::engine::{Engine, mode};
+use super::{Opening, Pool, Shared};
+use crate::cache::{self, Cache, Cell};
+use crate::commit::{Role, Store};
 use crate::error::{Errno, PoolError, Result, refuse};
-use crate::faults::Retired;
 use crate::format::*;
-use crate::log::Verdict;
-use crate::media::{Backing, Barrier};
-use crate::os::Process;
-use crate::recovery::{self, Facts, Findings, Inventory, Recovery, checkpoint};
-use crate::snapshot::Snapshots;
-use crate::space::{Allocator, Throttle};
-use crate::table::Table;
-use crate::time::Clock;
-use crate::volume::Volume;
-use crate::{Device, Escaped};
+use crate::fs::{Fs, map};
+use crate::log::Commits;
+use crate::media::Barrier;
+use crate::recovery::{self, Facts, Findings, Recovery, checkpoint};
+use crate::service::{Engine, retire, snapshot};
+use crate::space::{Allocator, Inventory};
+use crate::volume::{Repaired, Volume};
+use crate::{Device, Escaped, Node, OpenOptions};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use zerocopy::FromZeros;
-
-/// Optane's write bandwidth peaks at about this many threads.
-const WRITERS_PER_DEVICE: usize = 4;
 
 /// All that is learnt from a pool before anything is written to it.
 struct Survey {
     volume: Volume,
-    verdict: Verdict,
+    commits: Commits,
     facts: Facts,
     inventory: Inventory,
     /// `None` if the checkpoint served.
@@ -67,11 +58,7 @@ impl Pool {
             );
         }
         let pool = survey.open(options)?;
-        let abandon = pool.engine().change_timeline(|op, catalog, timeline| {
-            let through = op.advance(catalog, timeline)?;
-            op.record(catalog, &Fact::Abandoned { after, through });
-            Ok(())
-        });
+        let abandon = snapshot::abandon_epochs(pool.engine(), after).map_err(Errno::from);
         // DRAM still shows what was abandoned. Recovery sorts that out, and frees its space.
         pool.abandon();
         abandon.map_err(|errno| PoolError::io(format_args!("roll {device} back"), errno))?;
@@ -87,8 +74,8 @@ impl Survey {
         let volume = Volume::open(devices, options)?;
         let finished =
             (0..volume.superblock.lanes.get()).map(|lane| volume.finished_sequence(lane)).collect();
-        let mut verdict = Verdict { finished, torn: Vec::new() };
-        let facts = match Facts::read(&volume, &verdict) {
+        let mut commits = Commits { finished, torn: Vec::new() };
+        let facts = match Facts::read(&volume, &commits) {
             Ok(facts) => facts,
             Err(damage) => refuse!(
                 Damaged,
@@ -103,14 +90,15 @@ impl Survey {
                     let (inventory, recovery) = recovery::scan(
                         &volume,
                         &facts,
-                        &mut verdict,
+                        &mut commits,
                         !options.read_only,
                         !options.no_threads,
+                        cache::budget_for(options.cache) / 2,
                     );
                     (inventory, Some(recovery))
                 }
             };
-        Ok(Survey { volume, verdict, facts, inventory, recovery })
+        Ok(Survey { volume, commits, facts, inventory, recovery })
     }
 
     /// Counts the open and drops the checkpoint; then makes the medium agree with the survey.
@@ -133,7 +121,7 @@ impl Survey {
         Ok((
             superblock,
             (0..)
-                .zip(&self.verdict.finished)
+                .zip(&self.commits.finished)
                 .map(|(lane, &finished)| Stamp::new(lane, finished))
                 .collect(),
         ))
@@ -150,7 +138,10 @@ impl Survey {
         let cannot_write = |errno: Errno| PoolError::io(format_args!("write to {name}"), errno);
         let (superblock, stamps) = match writable {
             true => self.begin_writing().map_err(cannot_write)?,
-            false => (self.volume.superblock, vec![Stamp::new(0, 0)]),
+            false => {
+                self.volume.protect();
+                (self.volume.superblock, vec![Stamp::new(0, 0)])
+            }
         };
         // A pool that was never opened has no checkpoint either.
         let recovered = self.recovery.is_some()
@@ -166,10 +157,12 @@ impl Survey {
                 ..Findings::default()
             },
         };
-        let engine = self.into_engine(options, writable, superblock, &stamps);
+        let engine = Arc::new(self.into_engine(options, superblock, &stamps));
 
         for (ino, inode) in findings.loaded.drain(..) {
-            *engine.cell(ino).map_err(cannot_write)?.inode.write() = Some(inode);
+            let found = engine.cache().with_cell(ino, Cell::lock);
+            let (cell, mut place) = found.map_err(|stop| cannot_write(stop.into()))?;
+            engine.cache().put(cell, &mut place, inode);
         }
         for (ino, stamp) in &findings.dropped {
             ::log::warn!(
@@ -178,103 +171,71 @@ impl Survey {
                 stamp.lane()
             );
         }
-        engine.events.dropped_operations.store(findings.dropped.len() as u64, Relaxed);
         if writable {
             for address in catalog_repairs {
-                engine.note_repair(address, "the catalog");
+                engine.volume().note_repair(Repaired::Metadata, address, "the catalog");
+            }
+            retire::retire_losses(&engine);
+            for &ino in &findings.unprotected {
+                let protected = engine
+                    .run(Role::Housekeeping, |op| map::protect_after_crash(op, Node::any(ino)));
+                protected.unwrap_or_else(|_| engine.space().note_leak());
             }
         }
-        let retired = engine.retired.lock();
-        if !retired.all.is_empty() {
-            engine.avoid_bad_slots(&retired);
-        }
-        drop(retired);
-        engine.absorb_losses();
-        if writable
-            && findings.unprotected.iter().any(|&ino| engine.protect_after_crash(ino).is_err())
-        {
-            engine.needs_recovery.store(true, Relaxed);
-        }
-        let engine = Arc::new(engine);
-        let threads = if writable && !options.no_threads {
-            worker::start(&engine)
-        } else {
-            Ok(Default::default())
-        };
-        let threads = threads.map_err(|error| PoolError::io("start a thread", error))?.into();
-        Ok(Pool(Arc::new(Handle {
+
+        let dropped_operations = findings.dropped.len() as u64;
+        let opening =
+            Opening { recovered, dropped_operations, damage, unsealed: findings.unsealed };
+        let (jobs, turn, loans, before_snapshot) = Default::default();
+        let mut shared = Shared {
             engine,
-            threads,
-            recovered,
-            damage,
-            unsealed: findings.unsealed,
-            before_snapshot: None.into(),
-        })))
+            jobs,
+            atime: options.atime.into(),
+            turn,
+            loans,
+            before_snapshot,
+            opening,
+        };
+        if writable && !options.no_threads {
+            shared
+                .jobs
+                .get_mut()
+                .start(&shared.engine)
+                .map_err(|error| PoolError::io("start a thread", error))?;
+        }
+        Ok(Pool { shared: Arc::new(shared), role: Role::Caller })
     }
 
+    /// Stacks the layers.
     fn into_engine(
         self,
         options: &OpenOptions,
-        writable: bool,
         superblock: Superblock,
         stamps: &[Stamp],
     ) -> Engine {
-        let Survey { volume, verdict, facts, inventory, .. } = self;
-        let space = Allocator::new(&volume, inventory.free, inventory.shares);
-        let retired = facts.retired.iter().flat_map(|run| run.pages());
-        let retired: std::collections::BTreeSet<_> = retired
-            .filter(|page| volume.layout.allocatable_page(page.address().0).is_some())
-            .collect();
-        if !inventory.counts_retired {
-            retired.iter().for_each(|&page| space.retire(page));
-        }
-        let is_persistent = |region: &crate::media::Region| {
-            matches!(region.backing, Backing::DevDax | Backing::FsDax)
-                && region.durability().survives_power_cut()
-        };
-        let writers = options.writers_per_device.unwrap_or(
-            if volume.media.regions().iter().any(is_persistent) { WRITERS_PER_DEVICE } else { 0 },
+        let Survey { volume, commits, facts, inventory, .. } = self;
+        let (writable, volume) = (volume.is_writable(), Arc::new(volume));
+        let (space, retained) =
+            Allocator::new(&volume, inventory, &facts.retired, options.writers_per_device);
+        let space = Arc::new(space);
+        // Recovery has erased whatever does not count, if it could write.
+        let commits = if writable { Commits::default() } else { commits };
+        let cache = Cache::new(
+            volume.clone(),
+            space.clone(),
+            commits,
+            facts.timeline,
+            cache::budget_for(options.cache),
         );
-        let timeline = Arc::new(facts.timeline);
-        Engine {
-            table: Table::new(volume.layout.pages),
-            space,
-            slots: parking_lot::Mutex::new(inventory.slots).into(),
-            lanes: Lanes::new(
-                stamps,
-                superblock.opens.get(),
-                &timeline,
-                options.ticking_clock.is_some(),
-            ),
-            snapshots: Snapshots::new(timeline, inventory.graveyard),
-            chores: Chores::new(!options.no_threads, volume.layout.pages).into(),
-            buffer: options.buffer.filter(|_| writable).map(Buffer::new),
-            throttles: volume
-                .device_of
-                .iter()
-                .filter(|_| writers > 0)
-                .map(|_| Throttle::new(writers))
-                .collect(),
-            clock: options
-                .ticking_clock
-                .map_or(Clock::Coarse, |start| Clock::Ticking(start.into())),
-            verdict: if writable { Verdict::default() } else { verdict },
-            process: Process::current(),
-            mode: if writable { mode::READ_WRITE } else { mode::READ_ONLY }.into(),
-            writable,
-            atime: (options.atime as u8).into(),
-            watched: false.into(),
-            tree_version: AtomicU64::new(0).into(),
-            transaction_turn: Default::default(),
-            superblock: superblock.into(),
-            retired: Retired { for_good: retired.clone(), all: retired }.into(),
-            faults: volume.read_faults().into(),
-            losses_absorbed: 0.into(),
-            loans: Default::default(),
-            dropped_leases: Default::default(),
-            needs_recovery: false.into(),
-            events: Default::default(),
+        let store = Store::new(
             volume,
-        }
+            space,
+            cache,
+            stamps,
+            superblock.opens.get(),
+            options.script.clone(),
+        );
+        let fs = Fs::new(store, options.buffer.filter(|_| writable));
+        Engine::new(fs, retained, superblock, !options.no_threads)
     }
 }

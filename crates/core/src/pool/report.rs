@@ -1,13 +1,13 @@
 //! What a pool tells about itself.
 #![allow(missing_docs, reason = "most fields are explained by their names")]
 
-use crate::catalog::{self, CATALOG};
-use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::format::{Fact, GROUP_PAGES, GROUP_SLOTS, PAGE, SLOT_SIZE, role};
+use crate::inode::Detail;
+use crate::recovery::facts_in;
+use crate::service::{CATALOG, clean, snapshot};
 use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine, Time};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// As `statfs` gives it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -132,37 +132,29 @@ pub struct Counters {
     /// In the write buffer now.
     pub buffered_bytes: u64,
     pub write_backs: u64,
-}
-
-impl Engine {
-    fn region(&self, member: usize) -> Option<&crate::media::Region> {
-        Some(&self.volume.media.regions()[self.volume.device_of[member]?])
-    }
-
-    pub(crate) fn dirty_shutdowns(&self) -> Vec<u64> {
-        (0..self.volume.device_of.len())
-            .map(|member| {
-                self.region(member).and_then(|r| r.hardware.dirty_shutdowns()).unwrap_or(0)
-            })
-            .collect()
-    }
+    /// The DRAM that inodes and snapshot views take now, and their budget.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub cache_bytes: u64,
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub cache_limit: u64,
 }
 
 impl Pool {
     /// The free space, after what only waits to be freed has been. A forked child has none.
     pub fn space(&self) -> Space {
         let engine = self.engine();
-        if !engine.process.is_current() {
+        if !engine.volume().is_ours() {
             return Space::default();
         }
-        if engine.may_write() {
-            engine.tidy();
+        if engine.volume().may_write() {
+            clean::tidy(engine);
         }
-        let ((free, available), slots) = (engine.space.free_and_available(), engine.slots.lock());
-        let copies = if engine.volume.layout.protection == Protection::Mirror { 1 } else { 2 };
+        let ((free, available), slots) =
+            (engine.space().free_and_available(), engine.space().slots());
+        let copies = if engine.volume().layout.protection == Protection::Mirror { 1 } else { 2 };
         let room = available * PAGE / (copies * SLOT_SIZE as u64);
         Space {
-            total_bytes: engine.space.total * PAGE,
+            total_bytes: engine.space().total() * PAGE,
             free_bytes: free * PAGE,
             available_bytes: available * PAGE,
             inodes: (slots.groups().len() * GROUP_SLOTS) as u64 - 1 + room,
@@ -170,15 +162,15 @@ impl Pool {
         }
     }
 
-    /// The space by use. It loads every inode.
+    /// The space by use. It reads every log that is not loaded.
     pub fn usage(&self) -> Result<Usage> {
         let (engine, space) = (self.engine(), self.space());
-        engine.require_open()?;
-        let (layout, groups) = (&engine.volume.layout, engine.slots.lock().taken());
+        engine.volume().require_open()?;
+        let (layout, groups) = (&engine.volume().layout, engine.space().slots().taken());
         let copies = if layout.protection == Protection::Mirror { 1 } else { 2 };
         let mut segments = 0;
         for slot in groups.iter().copied().flatten() {
-            match engine.inspect_present(Node::any(slot.ino), |inode, _| {
+            match engine.cache().inspect_present(Node::any(slot.ino), Detail::Attributes, |inode| {
                 Ok(inode.log.segments().len() as u64)
             }) {
                 Ok(count) => segments += count,
@@ -186,12 +178,14 @@ impl Pool {
                 Err(errno) => return Err(errno),
             }
         }
-        let is_sole = |page| engine.space.shares.references(page) == 1;
-        let snapshots = engine.graveyard().pages.iter().filter(|(page, _)| is_sole(*page)).count()
+        let is_sole = |page| engine.space().shares().references(page) == 1;
+        let snapshots =
+            snapshot::retained(engine).pages.iter().filter(|(page, _)| is_sole(*page)).count()
+                as u64
+                * PAGE;
+        let retired = engine.space().retired().all.iter().filter(|&&page| is_sole(page)).count()
             as u64
             * PAGE;
-        let retired =
-            engine.retired.lock().all.iter().filter(|&&page| is_sole(page)).count() as u64 * PAGE;
         let (logs, slots) = (
             segments * copies * PAGE,
             (groups.len() as u64 - 1) * u64::from(GROUP_PAGES) * copies * PAGE,
@@ -215,7 +209,7 @@ impl Pool {
     /// locks may be held by threads that it does not have.
     pub fn info(&self) -> Info {
         let engine = self.engine();
-        let (volume, superblock) = (&engine.volume, &engine.volume.superblock);
+        let (volume, superblock) = (engine.volume(), &engine.volume().superblock);
         let mut info = Info {
             uuid: superblock.uuid(),
             label: superblock.label(),
@@ -224,13 +218,13 @@ impl Pool {
             chunk_size: superblock.chunk_size.get().into(),
             durability: volume.media.durability(),
             routine: volume.media.routine(),
-            members: (0..volume.device_of.len()).map(|member| engine.describe(member)).collect(),
+            members: (0..volume.device_of.len()).map(|member| self.describe(member)).collect(),
             read_only: self.is_read_only(),
             read_only_reason: Some(
                 "the pool belongs to the process that this one was forked from".into(),
             ),
-            recovered: self.0.recovered,
-            buffer_size: engine.buffer.as_ref().map(|buffer| buffer.capacity_bytes()),
+            recovered: self.shared.opening.recovered,
+            buffer_size: engine.fs().buffer().map(|buffer| buffer.capacity_bytes()),
             snapshots: 0,
             unpaired_bytes: volume.layout.bytes_in(role::UNPAIRED),
             last_scrub: None,
@@ -238,21 +232,19 @@ impl Pool {
             lost_stores: 0,
             counters: Counters::default(),
         };
-        if engine.process.is_current() {
+        if engine.volume().is_ours() {
             let failure = volume
                 .media
                 .failure()
                 .map(|why| format!("{} is read-only because {why}", volume.name()));
-            info.read_only_reason = self.0.damage.clone().or(failure);
-            engine.add_history(&mut info);
+            info.read_only_reason = self.shared.opening.damage.clone().or(failure);
+            self.add_history(&mut info);
         }
         info
     }
-}
 
-impl Engine {
     fn describe(&self, member: usize) -> MemberInfo {
-        let (volume, superblock) = (&self.volume, &self.volume.superblock);
+        let (volume, superblock) = (self.engine().volume(), &self.engine().volume().superblock);
         let info = MemberInfo {
             size: superblock.member_len(member),
             dirty_shutdowns_recorded: superblock.members[member].dirty_shutdowns.get(),
@@ -260,7 +252,7 @@ impl Engine {
                 && volume.layout.has_both_copies_on(member),
             ..MemberInfo::default()
         };
-        let Some(region) = self.region(member) else { return info };
+        let Some(region) = volume.region_of(member) else { return info };
         MemberInfo {
             path: match &region.device {
                 Device::Path(path) => Some(path.clone()),
@@ -276,15 +268,16 @@ impl Engine {
     }
 
     fn add_history(&self, info: &mut Info) {
-        let (engine, events) = (self, &self.events);
-        let scrubbed = engine.inspect_present(CATALOG, |inode, _| {
-            Ok(catalog::facts(inode).flatten().find_map(|fact| match fact {
+        let engine = self.engine();
+        let scrubbed = engine.cache().inspect_present(CATALOG, Detail::Attributes, |inode| {
+            Ok(facts_in(inode).flatten().find_map(|fact| match fact {
                 Fact::Scrubbed { damaged, dirty_shutdowns } => Some((damaged, dirty_shutdowns)),
                 _ => None,
             }))
         });
         let (known_damage, recorded) = scrubbed.ok().flatten().unwrap_or_default();
-        let faults = *engine.faults.lock();
+        let log = engine.volume().faults();
+        let faults = log.record;
         for (index, (member, counts)) in info.members.iter_mut().zip(faults.members).enumerate() {
             if let Some(&recorded) = recorded.get(index) {
                 member.dirty_shutdowns_recorded = recorded;
@@ -297,25 +290,29 @@ impl Engine {
             member.repairs_since_clean_scrub =
                 member.repairs.saturating_sub(counts.repairs_at_clean_scrub.get());
         }
-        info.snapshots = engine.snapshots.timeline().snapshots.len();
+        info.snapshots = engine.cache().timeline().snapshots.len();
         info.last_scrub =
             (faults.last_scrub != 0).then(|| Time::from_nanos(faults.last_scrub.get()));
         info.unrepaired = faults.unrepaired.get();
         info.lost_stores = faults.lost_stores.get();
-        let retired_pages = engine.retired.lock().for_good.len() as u64;
+        let (cleaned, buffer) = (clean::totals(engine), engine.fs().buffer());
+        let (cache_bytes, cache_limit) = engine.cache().usage();
+        let retired_pages = engine.space().retired().for_good.len() as u64;
         info.counters = Counters {
-            operations: engine.lanes.each().map(|lane| lane.operations).sum(),
-            transactions: events.transactions.load(Relaxed),
-            logs_cleaned: events.logs_cleaned.load(Relaxed),
-            log_pages_freed: events.log_pages_freed.load(Relaxed),
-            metadata_repairs: events.metadata_repairs.load(Relaxed),
-            data_repairs: events.data_repairs.load(Relaxed),
-            unrepairable: events.unrepairable.load(Relaxed),
-            dropped_operations: events.dropped_operations.load(Relaxed),
+            operations: engine.store().lanes().map(|lane| lane.operations()).sum(),
+            transactions: engine.store().lanes().map(|lane| lane.transactions()).sum(),
+            logs_cleaned: cleaned.logs,
+            log_pages_freed: cleaned.pages_freed,
+            metadata_repairs: log.metadata_repairs,
+            data_repairs: log.data_repairs,
+            unrepairable: log.unrepairable,
+            dropped_operations: self.shared.opening.dropped_operations,
             retired_pages,
             known_damage,
-            buffered_bytes: engine.buffer.as_ref().map_or(0, |buffer| buffer.used_bytes()),
-            write_backs: events.write_backs.load(Relaxed),
+            buffered_bytes: buffer.map_or(0, |buffer| buffer.used_bytes()),
+            write_backs: buffer.map_or(0, |buffer| buffer.write_backs()),
+            cache_bytes: cache_bytes as u64,
+            cache_limit: cache_limit as u64,
         };
     }
 }

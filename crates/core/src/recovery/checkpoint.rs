@@ -1,10 +1,8 @@
 //! Writes and reads the checkpoint. It is only ever a shortcut: without it, the logs are read.
 
-use super::{Facts, Inventory};
-use crate::engine::Engine;
+use super::Facts;
 use crate::format::*;
-use crate::snapshot::Graveyard;
-use crate::space::{Bitmap, Shares, SlotSet};
+use crate::space::{Allocator, Bitmap, Inventory, Retained, Shares, SlotSet};
 use crate::volume::Volume;
 use std::ops::Range;
 use zerocopy::little_endian::U64;
@@ -13,64 +11,66 @@ use zerocopy::{FromBytes, IntoBytes};
 /// What a page holds after the address of the next.
 const PAYLOAD: usize = PAGE_SIZE - 8;
 
-impl Engine {
-    /// Stores the checkpoint, unfenced, if there is room. Every lane must be held and drained.
-    pub fn write_checkpoint(&self, graveyard: &Graveyard, opens: u64) -> Option<CheckpointRoot> {
-        let (map, slots, shares) = (self.space.lock(), self.slots.lock(), self.space.shares.all());
-        let counts = [
-            map.bits.0.len(),
-            slots.groups().len(),
-            shares.len(),
-            graveyard.pages.len(),
-            graveyard.inodes.len(),
-        ];
-        let mut bytes = counts.map(|count| U64::new(count as u64)).as_bytes().to_vec();
-        bytes.extend(map.bits.0.iter().flat_map(|word| word.to_le_bytes()));
-        for free in slots.groups() {
-            let record = GroupRecord {
-                address: free.group[0].address().0.into(),
-                free_slots: free.bits.into(),
-            };
-            bytes.extend_from_slice(record.as_bytes());
-        }
-        for (page, extra) in shares {
-            let record =
-                ShareRecord { address: page.address().0.into(), extra_references: extra.into() };
-            bytes.extend_from_slice(record.as_bytes());
-        }
-        let graves = graveyard.pages.iter().map(|(page, life)| (page.address().0, life));
-        for (subject, life) in graves.chain(graveyard.inodes.iter().map(|(ino, life)| (*ino, life)))
-        {
-            let record = HeldRecord {
-                subject: subject.into(),
-                birth: life.start.0.into(),
-                death: life.end.0.into(),
-            };
-            bytes.extend_from_slice(record.as_bytes());
-        }
-
-        let needed = bytes.len().div_ceil(PAYLOAD);
-        let pages: Vec<_> =
-            map.bits.runs(0..self.volume.layout.pages).flat_map(Run::pages).take(needed).collect();
-        (pages.len() == needed && !map.is_wrong).then_some(())?;
-        for (index, payload) in bytes.chunks(PAYLOAD).enumerate() {
-            let mut page = [0; PAGE_SIZE];
-            page[..8].copy_from_slice(
-                &pages.get(index + 1).map_or(0, |next| next.address().0).to_le_bytes(),
-            );
-            page[8..][..payload.len()].copy_from_slice(payload);
-            self.volume.write(
-                pages[index].address(),
-                &page[..(8 + payload.len()).next_multiple_of(LINE_SIZE)],
-            );
-        }
-        let (address, len) = (pages[0].address(), bytes.len() as u64);
-        Some(CheckpointRoot {
-            address: address.0.into(),
-            len: len.into(),
-            check: self.volume.key.check(opens, address, &bytes).into(),
-        })
+/// Stores the checkpoint, unfenced, if there is room and it would be true. No lane may hold anything.
+pub fn write(
+    volume: &Volume,
+    space: &Allocator,
+    retained: &Retained,
+    opens: u64,
+) -> Option<CheckpointRoot> {
+    let free = space.exact_bitmap()?;
+    let slots = space.slots();
+    let shares = space.shares().all();
+    let counts = [
+        free.0.len(),
+        slots.groups().len(),
+        shares.len(),
+        retained.pages.len(),
+        retained.inodes.len(),
+    ];
+    let mut bytes = counts.map(|count| U64::new(count as u64)).as_bytes().to_vec();
+    bytes.extend(free.0.iter().flat_map(|word| word.to_le_bytes()));
+    for free in slots.groups() {
+        let record =
+            GroupRecord { address: free.group[0].address().0.into(), free_slots: free.bits.into() };
+        bytes.extend_from_slice(record.as_bytes());
     }
+    for (page, extra) in shares {
+        let record =
+            ShareRecord { address: page.address().0.into(), extra_references: extra.into() };
+        bytes.extend_from_slice(record.as_bytes());
+    }
+    let graves = retained.pages.iter().map(|(page, life)| (page.address().0, life));
+    for (subject, life) in graves.chain(retained.inodes.iter().map(|(ino, life)| (*ino, life))) {
+        let record = HeldRecord {
+            subject: subject.into(),
+            birth: life.start.0.into(),
+            death: life.end.0.into(),
+        };
+        bytes.extend_from_slice(record.as_bytes());
+    }
+
+    let needed = bytes.len().div_ceil(PAYLOAD);
+    let pages: Vec<_> =
+        free.runs(0..volume.layout.pages).flat_map(Run::pages).take(needed).collect();
+    (pages.len() == needed).then_some(())?;
+    for (index, payload) in bytes.chunks(PAYLOAD).enumerate() {
+        let mut page = [0; PAGE_SIZE];
+        page[..8].copy_from_slice(
+            &pages.get(index + 1).map_or(0, |next| next.address().0).to_le_bytes(),
+        );
+        page[8..][..payload.len()].copy_from_slice(payload);
+        volume.write(
+            pages[index].address(),
+            &page[..(8 + payload.len()).next_multiple_of(LINE_SIZE)],
+        );
+    }
+    let (address, len) = (pages[0].address(), bytes.len() as u64);
+    Some(CheckpointRoot {
+        address: address.0.into(),
+        len: len.into(),
+        check: volume.key.check(opens, address, &bytes).into(),
+    })
 }
 
 /// `None` if there is no checkpoint, or anything is wrong with it.
@@ -102,11 +102,11 @@ pub fn read(volume: &Volume, facts: &Facts) -> Option<Inventory> {
         inventory.shares.add(used_page(share.address)?, share.extra_references.get());
     }
     for grave in array::<HeldRecord>(&mut rest, header.graves)? {
-        inventory.graveyard.pages.push((used_page(grave.subject)?, life(grave)));
+        inventory.retained.pages.push((used_page(grave.subject)?, life(grave)));
     }
     let corpses = array::<HeldRecord>(&mut rest, header.corpses)?;
     inventory
-        .graveyard
+        .retained
         .inodes
         .extend(corpses.iter().map(|corpse| (corpse.subject.get(), life(corpse))));
     Some(Inventory { counts_retired: true, ..inventory })

@@ -2,24 +2,32 @@
 
 use crate::format::Page;
 use crate::space::{Bitmap, Shares};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub struct Claims {
     data: Box<[AtomicU64]>,
     metadata: Box<[AtomicU64]>,
     shares: Shares,
     metadata_overlaps: AtomicBool,
+    /// The DRAM that is left for inodes which stay loaded.
+    memory: AtomicUsize,
 }
 
 impl Claims {
-    pub fn new(pages: u32) -> Claims {
+    pub fn new(pages: u32, memory: usize) -> Claims {
         let bits = || (0..pages.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         Claims {
             data: bits(),
             metadata: bits(),
             shares: Shares::new(pages),
             metadata_overlaps: false.into(),
+            memory: memory.into(),
         }
+    }
+
+    /// Tells whether there is that much DRAM left.
+    pub fn memory(&self, bytes: usize) -> bool {
+        self.memory.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
     }
 
     #[inline]

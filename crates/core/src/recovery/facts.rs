@@ -1,11 +1,14 @@
 //! The catalog, read and checked before anything else.
 
-use crate::catalog;
 use crate::format::*;
-use crate::index::{Inode, Replay};
-use crate::log::{Damage, Reader, Repair, Slot, Verdict, is_name};
-use crate::snapshot::{Snapshot, Timeline};
+use crate::inode::{Detail, Inode, Replay, Snapshot, Timeline};
+use crate::log::{Commits, Damage, Reader, Repair, Slot, is_name};
 use crate::volume::Volume;
+
+/// `None` for what is no fact.
+pub fn facts_in(catalog: &Inode) -> impl Iterator<Item = Option<Fact>> {
+    catalog.xattrs().iter().map(|(name, value)| Fact::parse(name, value))
+}
 
 pub struct Facts {
     pub catalog: Inode,
@@ -17,21 +20,22 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn read(volume: &Volume, verdict: &Verdict) -> Result<Facts, Damage> {
+    pub fn read(volume: &Volume, commits: &Commits) -> Result<Facts, Damage> {
         const IMPOSSIBLE: Damage = Damage("it holds an impossible fact");
         let (layout, mut timeline) = (&volume.layout, Timeline::default());
         let slot = Slot::new(CATALOG_INO, layout.first_group()[1]);
-        let mut reader = Reader::new(volume, verdict);
+        let mut reader = Reader::new(volume, commits);
         let head = reader.head(slot).ok_or(Damage("its slot is lost in both copies"))?;
         let catalog = Replay::new(slot, &head, volume.key, &timeline).run(
             &mut reader,
             slot,
             &head,
             Epoch::LAST,
+            Detail::Everything,
         )?;
 
         let (mut groups, mut retired) = (vec![layout.first_group()], Vec::<Run>::new());
-        for fact in catalog::facts(&catalog) {
+        for fact in facts_in(&catalog) {
             match fact.ok_or(IMPOSSIBLE)? {
                 Fact::Epoch(epoch) => timeline.epoch = epoch,
                 Fact::Group(group)

@@ -1,24 +1,22 @@
 //! Finds out what a pool holds: from the checkpoint after a clean close, or else from every log.
 //!
 //! The scan only reads, and returns a plan. A read-only open does not apply the plan, and keeps the
-//! verdict instead.
+//! commits instead.
 
 pub mod checkpoint;
 mod claims;
 mod facts;
 mod scan;
 
-pub use facts::Facts;
+pub use facts::{Facts, facts_in};
 pub use scan::Findings;
 
-use crate::commit::MARK_INTERVAL;
 use crate::error::Result;
 use crate::format::*;
-use crate::log::Verdict;
+use crate::log::Commits;
 use crate::media::Barrier;
-use crate::snapshot::Graveyard;
-use crate::space::{Bitmap, Shares, SlotSet, Slots, group_of};
-use crate::volume::{Health, Volume};
+use crate::space::{Inventory, SlotSet, group_of};
+use crate::volume::{MARK_INTERVAL, PageHealth, Volume};
 use claims::Claims;
 use scan::Scanner;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -26,55 +24,35 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// Another thread is worth starting for this many slot groups.
 const GROUPS_PER_THREAD: usize = 16;
 
-/// What is free, and what snapshots hold.
-pub struct Inventory {
-    pub free: Bitmap,
-    pub shares: Shares,
-    pub slots: Slots,
-    pub graveyard: Graveyard,
-    /// Whether the retired pages have been given their reference.
-    pub counts_retired: bool,
-}
-
-impl Inventory {
-    fn new(free: Bitmap, shares: Shares) -> Inventory {
-        Inventory {
-            free,
-            shares,
-            slots: Slots::default(),
-            graveyard: Graveyard::default(),
-            counts_retired: false,
-        }
-    }
-}
-
 pub struct Recovery {
     pub findings: Findings,
     /// Why the pool must not be written: some pages that look free may not be.
     pub damage: Option<String>,
 }
 
-/// Reads every log, and adds the torn operations to `verdict`.
+/// Reads every log, and adds the torn operations to `commits`. It keeps the inodes that would be
+/// slow to read again, as far as they fit in `memory`.
 pub fn scan(
     volume: &Volume,
     facts: &Facts,
-    verdict: &mut Verdict,
+    commits: &mut Commits,
     adopts: bool,
     threads: bool,
+    memory: usize,
 ) -> (Inventory, Recovery) {
-    let claims = Claims::new(volume.layout.pages);
+    let claims = Claims::new(volume.layout.pages, memory);
     let group_pages =
         facts.groups.iter().flatten().flat_map(|&first| Run { first, count: GROUP_PAGES }.pages());
     group_pages.for_each(|page| claims.metadata(page));
-    let mut findings = scan_groups(volume, facts, verdict, &claims, adopts, threads);
+    let mut findings = scan_groups(volume, facts, commits, &claims, adopts, threads);
 
     // Only the newest operation of a lane can have been in flight. Any other that lacks its data
     // has finished and been damaged since, which must never roll the file back.
     let doubtful = std::mem::take(&mut findings.doubtful);
     let is_newest =
         |stamp: &Stamp| findings.newest.get(stamp.lane() as usize) == Some(&stamp.sequence());
-    verdict.torn.extend(doubtful.iter().map(|(_, stamp)| *stamp).filter(is_newest));
-    let mut scanner = Scanner::new(volume, verdict, &facts.timeline, &claims, adopts);
+    commits.torn.extend(doubtful.iter().map(|(_, stamp)| *stamp).filter(is_newest));
+    let mut scanner = Scanner::new(volume, commits, &facts.timeline, &claims, adopts);
     scanner.is_final = true;
     for (slot, _) in doubtful {
         let group = [group_of(slot.ino), Page(slot.mirror_page.0 / GROUP_PAGES * GROUP_PAGES)];
@@ -84,7 +62,7 @@ pub fn scan(
 
     let (free, shares, overlaps) = claims.finish();
     let mut inventory = Inventory {
-        graveyard: std::mem::take(&mut findings.graveyard),
+        retained: std::mem::take(&mut findings.retained),
         ..Inventory::new(free, shares)
     };
     facts.groups.iter().for_each(|&group| inventory.slots.add_group(SlotSet { group, bits: 0 }));
@@ -101,14 +79,14 @@ pub fn scan(
 fn scan_groups(
     volume: &Volume,
     facts: &Facts,
-    verdict: &Verdict,
+    commits: &Commits,
     claims: &Claims,
     adopts: bool,
     threads: bool,
 ) -> Findings {
     let next = AtomicUsize::new(0);
     let work = || {
-        let mut scanner = Scanner::new(volume, verdict, &facts.timeline, claims, adopts);
+        let mut scanner = Scanner::new(volume, commits, &facts.timeline, claims, adopts);
         while let Some(&group) = facts.groups.get(next.fetch_add(1, Relaxed)) {
             scanner.scan(SlotSet::whole(group));
         }
@@ -154,7 +132,7 @@ pub fn apply(volume: &Volume, findings: &Findings) -> Result<Vec<Stamp>> {
     findings.rewrites.iter().for_each(|repair| volume.write(repair.address, &repair.lines));
     let mut bytes = [0; PAGE_SIZE];
     for &(page, crc) in &findings.pages_to_rewrite {
-        if volume.read_page(page, crc, &mut bytes, None) != Health::Lost {
+        if volume.read_page(page, crc, &mut bytes, None) != PageHealth::Lost {
             volume.write_page(page, &bytes);
         }
     }

@@ -2,11 +2,10 @@
 
 use super::claims::Claims;
 use crate::format::*;
-use crate::index::{Inode, Replay, State};
-use crate::log::{Damage, Entry, Reader, Repair, Slot, Verdict};
-use crate::snapshot::{Graveyard, Timeline};
-use crate::space::SlotSet;
-use crate::volume::{Health, Volume};
+use crate::inode::{Inode, Replay, State, Timeline};
+use crate::log::{Commits, Damage, Entry, Reader, Repair, Slot};
+use crate::space::{Retained, SlotSet};
+use crate::volume::{PageHealth, Volume};
 use crate::{Kind, Node};
 use std::ops::{ControlFlow, Range};
 
@@ -20,7 +19,7 @@ pub struct Findings {
     pub newest: Vec<u64>,
     pub free_slots: Vec<SlotSet>,
     pub unsealed: Vec<SlotSet>,
-    pub graveyard: Graveyard,
+    pub retained: Retained,
     pub loaded: Vec<(u64, Inode)>,
     /// Inodes that were mapped for writing.
     pub unprotected: Vec<u64>,
@@ -38,7 +37,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn absorb(&mut self, other: Findings) {
+    pub fn absorb(&mut self, mut other: Findings) {
         self.newest.resize(self.newest.len().max(other.newest.len()), 0);
         self.newest
             .iter_mut()
@@ -46,7 +45,7 @@ impl Findings {
             .for_each(|(ours, theirs)| *ours = theirs.max(*ours));
         self.free_slots.extend(other.free_slots);
         self.unsealed.extend(other.unsealed);
-        self.graveyard.absorb(other.graveyard);
+        self.retained.append(&mut other.retained);
         self.loaded.extend(other.loaded);
         self.unprotected.extend(other.unprotected);
         self.balance = self.balance.wrapping_add(other.balance);
@@ -75,30 +74,30 @@ pub struct Scanner<'a> {
     reader: Reader<'a>,
     /// The pool will be written, so what a killed process left in the cache must be flushed.
     adopts: bool,
-    /// The doubts have been settled: whatever the verdict does not call torn is kept.
+    /// The doubts have been settled: whatever the commits does not call torn is kept.
     pub is_final: bool,
     /// The dead references of the current log that a snapshot sees.
-    graves: Vec<(Page, Range<Epoch>)>,
+    retained_pages: Vec<(Page, Range<Epoch>)>,
     pub findings: Findings,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(
         volume: &'a Volume,
-        verdict: &'a Verdict,
+        commits: &'a Commits,
         timeline: &'a Timeline,
         claims: &'a Claims,
         adopts: bool,
     ) -> Self {
-        let findings = Findings { newest: verdict.finished.clone(), ..Findings::default() };
+        let findings = Findings { newest: commits.finished.clone(), ..Findings::default() };
         Scanner {
             volume,
             timeline,
             claims,
-            reader: Reader::new(volume, verdict),
+            reader: Reader::new(volume, commits),
             adopts,
             is_final: false,
-            graves: Vec::new(),
+            retained_pages: Vec::new(),
             findings,
         }
     }
@@ -178,13 +177,13 @@ impl<'a> Scanner<'a> {
     fn replay(&mut self, slot: Slot, head: &Head) -> Result<(Inode, Stamp), Damage> {
         let (mut replay, mut last) =
             (Replay::new(slot, head, self.volume.key, self.timeline), Stamp::NONE);
-        self.graves.clear();
+        self.retained_pages.clear();
         let log = self.reader.replay(slot, head, |logged| {
             last = logged.stamp;
             self.findings.see(last);
             replay.apply(&logged, |old, death| {
                 let life = old.birth()..death;
-                self.graves.extend(self.timeline.sees(&life).then_some((old.page, life)));
+                self.retained_pages.extend(self.timeline.sees(&life).then_some((old.page, life)));
             })?;
             Ok(ControlFlow::Continue(()))
         })?;
@@ -204,7 +203,7 @@ impl<'a> Scanner<'a> {
                 file.pages.range(range).filter(|(_, page)| page.state() == State::Written)
             {
                 match self.volume.read_page(page.page, page.crc, &mut [0; PAGE_SIZE], None) {
-                    Health::Lost => is_whole = false,
+                    PageHealth::Lost => is_whole = false,
                     _ => sound.push((page.page, page.crc)),
                 }
             }
@@ -223,20 +222,22 @@ impl<'a> Scanner<'a> {
             if is_alive {
                 self.claims.data(page.page);
             } else if self.timeline.sees(&life) {
-                self.graves.push((page.page, life));
+                self.retained_pages.push((page.page, life));
             }
         }
-        self.graves.iter().for_each(|(page, _)| self.claims.data(*page));
-        findings.graveyard.pages.append(&mut self.graves);
+        self.retained_pages.iter().for_each(|(page, _)| self.claims.data(*page));
+        findings.retained.pages.append(&mut self.retained_pages);
         let fate = if inode.log.sealed { Fate::Taken } else { Fate::Unsealed };
         if !is_alive {
-            findings.graveyard.inodes.push((ino, inode.life));
+            findings.retained.inodes.push((ino, inode.life));
             return fate;
         }
         findings.unprotected.extend(is_unprotected.then_some(ino));
         findings.balance = findings.balance.wrapping_add(name_balance(ino, &inode));
 
-        if inode.log.segments().len() >= KEPT_SEGMENTS || ino == CATALOG_INO {
+        let is_kept =
+            inode.log.segments().len() >= KEPT_SEGMENTS && self.claims.memory(inode.heap_bytes());
+        if is_kept || ino == CATALOG_INO {
             findings.loaded.push((ino, inode));
         }
         fate

@@ -1,7 +1,7 @@
 //! A lane's own free pages, so that most operations never touch the shared map.
 
-use super::{Allocator, Claim, FreeMap};
-use crate::error::{Errno, Result};
+use super::{Allocator, FreeMap, Reserve};
+use crate::error::{Attempt, Stop};
 use crate::format::{Page, Run};
 use crate::volume::{Layout, Protection};
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ const MOST: u32 = 8 * BATCH;
 const CYCLE: u32 = 4 * BATCH;
 const MIRROR_BATCH: u32 = 16;
 /// Enough to keep a CPU's page walkers busy, and few enough not to show in a write's latency.
-const FORETOLD: usize = 16;
+const PREFETCHED: usize = 16;
 /// While space is ample, a lane reuses what it has freed this often before it moves on to other
 /// pages: seldom enough to spread wear.
 const REUSES: u8 = 64;
@@ -25,8 +25,8 @@ pub struct Batch {
     pages: VecDeque<Run>,
     /// How many pages those runs hold.
     held: u32,
-    /// How many of the runs [`Batch::foretell`] has named.
-    foretold: usize,
+    /// How many of the runs [`Batch::prefetch_runs`] has named.
+    prefetched: usize,
     /// For the second copies of log segments.
     mirrors: Run,
     /// What follows the last page of a growing file.
@@ -40,32 +40,32 @@ pub struct Batch {
 impl Batch {
     /// Up to `count` consecutive pages.
     #[inline(always)]
-    pub fn take(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<Run> {
+    pub fn take(&mut self, space: &Allocator, count: u32, reserve: Reserve) -> Attempt<Run> {
         self.stay_near(space);
         if count >= BATCH
             && count > self.held
-            && let Some(run) = self.take_unbroken(space, count, claim)
+            && let Some(run) = self.take_unbroken(space, count, reserve)
         {
             return Ok(run);
         } else if self.pages.is_empty() {
-            self.refill(space, count, claim)?;
+            self.refill(space, count, reserve)?;
         }
-        let front = self.pages.front_mut().ok_or(Errno::ENOSPC)?;
+        let front = self.pages.front_mut().ok_or(Stop::NoSpace)?;
         let run = front.split_front(count);
         self.held -= run.count;
         if front.count == 0 {
             self.pages.pop_front();
-            self.foretold = self.foretold.saturating_sub(1);
+            self.prefetched = self.prefetched.saturating_sub(1);
         }
         Ok(run)
     }
 
     /// Names where the next few runs start, once those that it named before are used up.
     #[inline(always)]
-    pub fn foretell(&mut self, name: impl Fn(Page)) {
-        if self.foretold == 0 {
-            self.foretold = self.pages.len().min(FORETOLD);
-            self.pages.range(..self.foretold).for_each(|run| name(run.first));
+    pub fn prefetch_runs(&mut self, name: impl Fn(Page)) {
+        if self.prefetched == 0 {
+            self.prefetched = self.pages.len().min(PREFETCHED);
+            self.pages.range(..self.prefetched).for_each(|run| name(run.first));
         }
     }
 
@@ -73,32 +73,35 @@ impl Batch {
     fn stay_near(&mut self, space: &Allocator) {
         let near = space.near_members();
         if near != self.near {
-            self.drain(space);
+            self.give_back(space);
             self.near = near;
         }
     }
 
     /// Were large writes to share the batch, the log's pages would come to lie between theirs, and
     /// each overwrite would leave the file in more pieces.
-    fn take_unbroken(&mut self, space: &Allocator, count: u32, claim: Claim) -> Option<Run> {
+    fn take_unbroken(&mut self, space: &Allocator, count: u32, reserve: Reserve) -> Option<Run> {
         let mut map = space.lock();
         self.give_freed(&mut map);
-        let granted = space.grant(&map, count.min(MOST), 0, claim).ok()?;
+        let granted = space.grant(&map, count.min(MOST), 0, reserve).ok()?;
         map.take_unbroken(granted, self.near)
     }
 
-    fn refill(&mut self, space: &Allocator, count: u32, claim: Claim) -> Result<()> {
-        if count == 1 && self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 {
-            self.reuses_left -= 1;
-            self.held = self.freed.len() as u32;
-            self.pages.extend(self.freed.drain(..).map(Run::single));
+    fn refill(&mut self, space: &Allocator, count: u32, reserve: Reserve) -> Attempt<()> {
+        let runs = || self.freed.chunk_by(|&page, &next| space.follows(page, next));
+        // Pieces that are shorter than the write would scatter it.
+        let suit = || count == 1 || runs().count() * count as usize <= self.freed.len();
+        if self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 && suit() {
+            self.pages.extend(runs().map(|run| Run { first: run[0], count: run.len() as u32 }));
+            (self.reuses_left, self.held) = (self.reuses_left - 1, self.freed.len() as u32);
+            self.freed.clear();
             return Ok(());
         }
-        let overwrites = count == 1 && self.freed.len() >= BATCH as usize / 4;
+        let overwrites = count <= BATCH / 4 && self.freed.len() >= BATCH as usize / 4;
         let mut map = space.lock();
         self.give_freed(&mut map);
         let batch = if overwrites && space.is_ample(&map, CYCLE) { CYCLE } else { BATCH };
-        let wanted = space.grant(&map, count.min(MOST), batch, claim)?;
+        let wanted = space.grant(&map, count.min(MOST), batch, reserve)?;
         self.reuses_left = if wanted > count { REUSES } else { 0 };
         self.held += map.take_scattered(wanted, space.near(), &mut self.pages);
         Ok(())
@@ -111,7 +114,7 @@ impl Batch {
         space: &Allocator,
         goal: Option<Page>,
         count: u32,
-        claim: Claim,
+        reserve: Reserve,
     ) -> Option<Run> {
         self.stay_near(space);
         if self.ahead.count == 0 || Some(self.ahead.first) != goal {
@@ -119,7 +122,7 @@ impl Batch {
             map.give(std::mem::take(&mut self.ahead));
             // A large write takes only its own pages, since another lane may serve the next.
             let wanted = space
-                .grant(&map, count, if count < BATCH / 4 { BATCH } else { count }, claim)
+                .grant(&map, count, if count < BATCH / 4 { BATCH } else { count }, reserve)
                 .ok()?;
             self.ahead = match goal {
                 Some(goal) => map.take_at(goal, wanted),
@@ -134,9 +137,9 @@ impl Batch {
         &mut self,
         space: &Allocator,
         layout: &Layout,
-        claim: Claim,
-    ) -> Result<[Page; 2]> {
-        let first = self.take(space, 1, claim)?.first;
+        reserve: Reserve,
+    ) -> Attempt<[Page; 2]> {
+        let first = self.take(space, 1, reserve)?.first;
         if let (Protection::Mirror, Some(twin)) = (layout.protection, layout.partner(first)) {
             return Ok([first, twin.page()]);
         }
@@ -148,10 +151,10 @@ impl Batch {
         if self.mirrors.count == 0 || !is_apart(self.mirrors.first) {
             let mut map = space.lock();
             map.give(std::mem::take(&mut self.mirrors));
-            let wanted = space.grant(&map, 1, MIRROR_BATCH, claim);
+            let wanted = space.grant(&map, 1, MIRROR_BATCH, reserve);
             let Some(run) = wanted.ok().and_then(|wanted| map.take(wanted, apart)) else {
                 map.give(Run::single(first));
-                return Err(Errno::ENOSPC);
+                return Err(Stop::NoSpace);
             };
             self.mirrors = run;
         }
@@ -188,8 +191,8 @@ impl Batch {
     }
 
     /// Returns everything to the map.
-    pub fn drain(&mut self, space: &Allocator) {
-        (self.reuses_left, self.held, self.foretold) = (0, 0, 0);
+    pub fn give_back(&mut self, space: &Allocator) {
+        (self.reuses_left, self.held, self.prefetched) = (0, 0, 0);
         let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
         let mut map = space.lock();
         self.pages.drain(..).chain(loose).for_each(|run| map.give(run));

@@ -3,86 +3,233 @@
 mod batch;
 mod bitmap;
 mod free;
+mod retained;
 mod shares;
 mod slots;
 mod throttle;
 
 pub use batch::Batch;
 pub use bitmap::Bitmap;
+pub use retained::Retained;
 pub use shares::Shares;
 pub use slots::{SlotSet, Slots, group_of};
-pub use throttle::{LARGE_WRITE_PAGES, Throttle};
+pub use throttle::LARGE_WRITE_PAGES;
 
-use crate::error::{Errno, Result, require};
-use crate::format::{GROUP_PAGES, MAX_ENTRY_PAGES, Page, Run};
+use crate::error::{Attempt, Errno, Stop, require};
+use crate::format::{Address, GROUP_PAGES, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run};
+use crate::media::{Backing, Region};
+use crate::os;
 use crate::volume::{Layout, Protection, Volume};
 use crossbeam_utils::CachePadded;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use throttle::{Permit, Throttle};
+
+/// Optane's write bandwidth peaks at about this many threads.
+const WRITERS_PER_DEVICE: usize = 4;
 
 /// The pages that a segment of a dense log refers to.
 const PAGES_PER_SEGMENT: u64 = 4 * MAX_ENTRY_PAGES as u64;
 /// A slot group, segments for the catalog and the directory, and what a lane has set aside.
 const NEW_FILE_PAGES: u64 = 4 * GROUP_PAGES as u64;
 
-/// How deep into the reserve an allocation may dig.
+/// How much of the reserve an allocation may use.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Claim {
-    /// Not at all: it adds data.
-    Growth,
-    /// Halfway: it frees as much as it takes, or only adds to a log.
-    Exchange,
-    /// To the bottom: it makes room.
-    Relief,
+pub enum Reserve {
+    /// None: it adds data.
+    Closed,
+    /// It frees as much as it takes, or only adds to a log.
+    Half,
+    /// It makes room.
+    Whole,
     /// It spends pages that were promised to it.
     Promised,
 }
 
+/// What is free, and what snapshots hold, as a checkpoint or the logs say.
+pub struct Inventory {
+    pub free: Bitmap,
+    pub shares: Shares,
+    pub slots: Slots,
+    pub retained: Retained,
+    /// Whether the retired pages have been given their reference.
+    pub counts_retired: bool,
+}
+
+impl Inventory {
+    pub fn new(free: Bitmap, shares: Shares) -> Inventory {
+        let (slots, retained) = Default::default();
+        Inventory { free, shares, slots, retained, counts_retired: false }
+    }
+}
+
+/// Pages that have a reference which is never released.
+#[derive(Default)]
+pub struct Retired {
+    /// They depend on bad memory, and the catalog lists them.
+    pub for_good: BTreeSet<Page>,
+    /// Those, and the pages that a fault has put out of reach until the next open.
+    pub all: BTreeSet<Page>,
+}
+
 pub struct Allocator {
     map: CachePadded<Mutex<FreeMap>>,
-    pub shares: Shares,
+    slots: CachePadded<Mutex<Slots>>,
+    shares: Shares,
+    retired: Mutex<Retired>,
+    /// How many of the medium's losses have had their pages retired.
+    losses_retired: AtomicUsize,
     /// Pages that buffered writes will need.
     promised: CachePadded<AtomicU64>,
     /// What growth must leave free: enough to overwrite half a chunk and to clean any log.
-    pub reserve: u64,
-    pub total: u64,
-    /// The NUMA node of each member, if they differ.
-    nodes: Option<Vec<Option<u32>>>,
+    reserve: u64,
+    total: u64,
+    chunk_pages: u32,
+    /// For each CPU, the members on its NUMA node. Empty if they all lie on one.
+    near: Vec<u32>,
     members: u32,
+    /// For each member; empty if large writers are not limited.
+    throttles: Vec<Throttle>,
     /// Whether the second copy of metadata is the first one's twin, which is never allocated.
     twinned: bool,
+    /// It holds pages that no log refers to, so the next open must read the logs.
+    has_leaked: AtomicBool,
+}
+
+/// For each CPU, a bit for each member on its node; or nothing, if no member is nearer than another.
+fn near_members(volume: &Volume) -> Vec<u32> {
+    let node = |device: &Option<usize>| volume.media.regions()[(*device)?].hardware.numa_node;
+    let nodes: Vec<_> = volume.device_of.iter().map(node).collect();
+    let mut near = Vec::new();
+    if nodes.iter().any(|node| *node != nodes[0]) {
+        for (member, node) in nodes.into_iter().enumerate() {
+            for cpu in node.into_iter().flat_map(os::cpus_of) {
+                near.resize(near.len().max(cpu + 1), 0);
+                near[cpu] |= 1 << member;
+            }
+        }
+    }
+    near
 }
 
 impl Allocator {
-    pub fn new(volume: &Volume, free: Bitmap, shares: Shares) -> Allocator {
+    /// Also hands back what snapshots retain. `retired` are the pages that the catalog lists.
+    pub fn new(
+        volume: &Volume,
+        inventory: Inventory,
+        retired: &[Run],
+        writers: Option<usize>,
+    ) -> (Allocator, Retained) {
         let layout = &volume.layout;
         let total = layout.allocatable().map(|zone| u64::from(zone.pages.count)).sum::<u64>();
-        let node = |device: &Option<usize>| volume.media.regions()[(*device)?].hardware.numa_node;
-        let nodes: Vec<_> = volume.device_of.iter().map(node).collect();
-        Allocator {
-            map: Mutex::new(FreeMap::new(layout, free)).into(),
-            shares,
+        let is_persistent = |region: &Region| {
+            matches!(region.backing, Backing::DevDax | Backing::FsDax)
+                && region.durability().survives_power_cut()
+        };
+        let usual =
+            if volume.media.regions().iter().any(is_persistent) { WRITERS_PER_DEVICE } else { 0 };
+        let writers = writers.unwrap_or(usual);
+        let retired = retired.iter().flat_map(|run| run.pages());
+        let retired: BTreeSet<_> =
+            retired.filter(|page| layout.allocatable_page(page.address().0).is_some()).collect();
+
+        let space = Allocator {
+            map: Mutex::new(FreeMap::new(layout, inventory.free)).into(),
+            slots: Mutex::new(inventory.slots).into(),
+            shares: inventory.shares,
+            retired: Retired { for_good: retired.clone(), all: retired.clone() }.into(),
+            losses_retired: 0.into(),
             promised: AtomicU64::new(0).into(),
             reserve: 5 * u64::from(layout.chunk_pages) / 2 + total / 64,
             total,
-            members: (1 << nodes.len()) - 1,
-            nodes: Some(nodes).filter(|nodes| nodes.iter().any(|node| *node != nodes[0])),
+            chunk_pages: layout.chunk_pages,
+            near: near_members(volume),
+            members: (1 << volume.device_of.len()) - 1,
+            throttles: volume
+                .device_of
+                .iter()
+                .filter(|_| writers > 0)
+                .map(|_| Throttle::new(writers))
+                .collect(),
             twinned: layout.protection == Protection::Mirror,
+            has_leaked: false.into(),
+        };
+        if !inventory.counts_retired {
+            retired.iter().for_each(|&page| space.retire(page));
         }
+        if !retired.is_empty() {
+            space.slots().avoid(|page| retired.contains(&page));
+        }
+        (space, inventory.retained)
+    }
+
+    /// The allocatable pages.
+    #[inline]
+    pub fn total(&self) -> u64 {
+        self.total
     }
 
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, FreeMap> {
+    pub fn shares(&self) -> &Shares {
+        &self.shares
+    }
+
+    #[inline]
+    pub fn slots(&self) -> MutexGuard<'_, Slots> {
+        self.slots.lock()
+    }
+
+    pub fn retired(&self) -> MutexGuard<'_, Retired> {
+        self.retired.lock()
+    }
+
+    /// No page that is handed out from now on lies in the first so many of the medium's losses.
+    #[inline]
+    pub fn losses_retired(&self) -> usize {
+        self.losses_retired.load(Acquire)
+    }
+
+    pub fn note_leak(&self) {
+        self.has_leaked.store(true, Relaxed);
+    }
+
+    /// The free pages, as bits; `None` unless they are just those that no log refers to.
+    pub fn exact_bitmap(&self) -> Option<Bitmap> {
+        let map = self.lock();
+        (!map.is_wrong && !self.has_leaked.load(Relaxed)).then(|| Bitmap(map.bits.0.clone()))
+    }
+
+    /// Waits for a turn to write `pages` pages from `first` on, if so many need one.
+    #[inline]
+    pub fn throttle(&self, layout: &Layout, first: Page, pages: usize) -> Option<Permit<'_>> {
+        let is_limited = pages >= LARGE_WRITE_PAGES && !self.throttles.is_empty();
+        Some(self.throttles[is_limited.then(|| layout.zone(first))??.member].enter())
+    }
+
+    /// Whether two pages can be in one run, which never crosses a chunk's end.
+    #[inline]
+    fn follows(&self, page: Page, next: Page) -> bool {
+        next == page + 1 && next.0 & (self.chunk_pages - 1) != 0
+    }
+
+    pub fn is_mostly_whole(&self) -> bool {
+        self.lock().is_mostly_whole()
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, FreeMap> {
         self.map.lock()
     }
 
     /// The members on the calling thread's node.
     #[inline]
     fn near_members(&self) -> u32 {
-        let Some(nodes) = &self.nodes else { return self.members };
-        let here = crate::os::numa_node();
-        nodes.iter().rev().fold(0, |members, node| members << 1 | u32::from(*node == here))
+        if self.near.is_empty() {
+            return self.members;
+        }
+        os::current_cpu().and_then(|cpu| self.near.get(cpu).copied()).unwrap_or(0)
     }
 
     fn near(&self) -> Preference {
@@ -97,39 +244,41 @@ impl Allocator {
         }
     }
 
-    fn available_in(&self, map: &FreeMap, claim: Claim) -> u64 {
+    fn available_in(&self, map: &FreeMap, reserve: Reserve) -> u64 {
         let promised = self.promised.load(Relaxed);
-        map.free.saturating_sub(match claim {
-            Claim::Growth => promised + self.reserve,
-            Claim::Exchange => promised + self.reserve / 2,
-            Claim::Relief => promised,
-            Claim::Promised => 0,
+        map.free.saturating_sub(match reserve {
+            Reserve::Closed => promised + self.reserve,
+            Reserve::Half => promised + self.reserve / 2,
+            Reserve::Whole => promised,
+            Reserve::Promised => 0,
         })
     }
 
-    /// How many pages to take for a claim that needs `needed`: `batch` of them if space is ample.
-    fn grant(&self, map: &FreeMap, needed: u32, batch: u32, claim: Claim) -> Result<u32> {
+    /// How many pages to take for a reserve that needs `needed`: `batch` of them if space is ample.
+    fn grant(&self, map: &FreeMap, needed: u32, batch: u32, reserve: Reserve) -> Attempt<u32> {
         require(!map.is_wrong, Errno::EIO)?;
-        require(self.available_in(map, claim) >= needed.into(), Errno::ENOSPC)?;
+        if self.available_in(map, reserve) < needed.into() {
+            return Err(Stop::NoSpace);
+        }
         Ok(if self.is_ample(map, batch) { needed.max(batch) } else { needed })
     }
 
     fn is_ample(&self, map: &FreeMap, batch: u32) -> bool {
-        self.available_in(map, Claim::Growth) >= 4 * u64::from(batch)
+        self.available_in(map, Reserve::Closed) >= 4 * u64::from(batch)
     }
 
     /// The pages in the map, and how many of them one new file can get, beside its inode and log.
     pub fn free_and_available(&self) -> (u64, u64) {
         let map = self.lock();
-        let room = self.available_in(&map, Claim::Growth);
+        let room = self.available_in(&map, Reserve::Closed);
         let metadata = 2 * room.div_ceil(PAGES_PER_SEGMENT) + NEW_FILE_PAGES;
-        (self.available_in(&map, Claim::Relief), room.saturating_sub(metadata))
+        (self.available_in(&map, Reserve::Whole), room.saturating_sub(metadata))
     }
 
-    /// Sets pages aside for a later [`Claim::Promised`], if growth could take them now.
+    /// Sets pages aside for a later [`Reserve::Promised`], if growth could take them now.
     pub fn promise(&self, pages: u64) -> bool {
         let map = self.lock();
-        let granted = self.available_in(&map, Claim::Growth) >= pages;
+        let granted = self.available_in(&map, Reserve::Closed) >= pages;
         self.promised.fetch_add(if granted { pages } else { 0 }, Relaxed);
         granted
     }
@@ -139,27 +288,27 @@ impl Allocator {
     }
 
     /// `count` consecutive pages, whose first is `offset` past a multiple of `alignment`.
-    pub fn take_exactly(&self, count: u32, alignment: u32, offset: u32) -> Result<Run> {
+    pub fn take_exactly(&self, count: u32, alignment: u32, offset: u32) -> Attempt<Run> {
         let mut map = self.lock();
-        self.grant(&map, count, count, Claim::Growth)?;
-        map.take_exactly(count, alignment, offset, self.near()).ok_or(Errno::ENOSPC)
+        self.grant(&map, count, count, Reserve::Closed)?;
+        map.take_exactly(count, alignment, offset, self.near()).ok_or(Stop::NoSpace)
     }
 
     /// The first pages of a slot group and of its mirror.
-    pub fn take_group(&self, layout: &Layout) -> Result<[Page; 2]> {
+    pub fn take_group(&self, layout: &Layout) -> Attempt<[Page; 2]> {
         let first = self.take_exactly(GROUP_PAGES, GROUP_PAGES, 0)?;
         if let Some(twin) = layout.partner(first.first).filter(|_| self.twinned) {
             return Ok([first.first, twin.page()]);
         }
         let mut map = self.lock();
-        let granted = self.grant(&map, GROUP_PAGES, GROUP_PAGES, Claim::Growth).ok();
+        let granted = self.grant(&map, GROUP_PAGES, GROUP_PAGES, Reserve::Closed).ok();
         match granted.and_then(|count| {
             map.take_exactly(count, count, 0, self.apart_from(layout, first.first))
         }) {
             Some(second) => Ok([first.first, second.first]),
             None => {
                 map.give(first);
-                Err(Errno::ENOSPC)
+                Err(Stop::NoSpace)
             }
         }
     }
@@ -180,8 +329,31 @@ impl Allocator {
         freed.chunks(4096).for_each(|some| self.lock().give_pages(some));
     }
 
-    /// Gives `page` a reference that is never released. No lane may hold a batch.
-    pub fn retire(&self, page: Page) {
+    /// Stops handing out the pages and slots that depend on lost memory. No lane may hold any.
+    /// Returns the pages that have turned out to be bad for good, by where their defects start.
+    pub fn retire_lost(&self, volume: &Volume) -> Vec<(Address, Vec<Page>)> {
+        let losses = volume.media.losses();
+        let dependents = |range| volume.layout.dependents(range).flat_map(Run::pages);
+        let defects: Vec<_> = volume.media.defects().collect();
+        let Retired { for_good, all } = &mut *self.retired();
+        let lost = volume.media.lost().flat_map(dependents);
+        lost.filter(|&page| all.insert(page)).for_each(|page| self.retire(page));
+        let mut news = Vec::new();
+        for defect in defects {
+            let pages: Vec<_> =
+                dependents(defect.clone()).filter(|&page| for_good.insert(page)).collect();
+            news.extend((!pages.is_empty()).then_some((defect.start, pages)));
+        }
+        if all.len() > for_good.len() {
+            self.note_leak();
+        }
+        self.slots().avoid(|page| all.contains(&page) || volume.is_lost(page.address(), PAGE_SIZE));
+        self.losses_retired.store(losses, Release);
+        news
+    }
+
+    /// Gives `page` a reference that is never released.
+    fn retire(&self, page: Page) {
         if self.lock().take_at(page, 1).is_none() {
             self.shares.add(page, 1);
         }

@@ -76,6 +76,11 @@ impl Slots {
         !self.bad.get(&group).copied().unwrap_or(0)
     }
 
+    /// Frees one slot.
+    pub fn give_slot(&mut self, ino: u64) {
+        self.give(group_of(ino), SlotSet::bit(ino));
+    }
+
     /// Never again takes a slot of which either copy lies in a page that `is_bad`.
     pub fn avoid(&mut self, is_bad: impl Fn(Page) -> bool) {
         const PER_PAGE: u32 = GROUP_SLOTS as u32 / GROUP_PAGES;

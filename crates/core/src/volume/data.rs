@@ -3,13 +3,14 @@
 //! A page's redundancy depends on that page alone, and is written under the same fence as the
 //! entry that publishes it. So there is no read before a write, and no write hole.
 
-use super::{Protection, Volume};
-use crate::format::{PAGE_SIZE, Page, Run, STRIP_SIZE};
+use super::{Protection, Repaired, Volume};
+use crate::format::{Address, PAGE_SIZE, Page, Run, STRIP_SIZE};
+use crate::media::Barrier;
 use crate::media::PageBytes;
 
 /// How a page compares with its checksum.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Health {
+pub enum PageHealth {
     Sound,
     /// It is damaged, and the right bytes came from its twin or parity.
     Rebuilt,
@@ -52,14 +53,14 @@ impl Volume {
         crc: u32,
         bytes: &mut PageBytes,
         next: Option<Page>,
-    ) -> Health {
+    ) -> PageHealth {
         if self.media.read_page(page, bytes, next) == crc {
-            Health::Sound
+            PageHealth::Sound
         } else if self.rebuild(page, crc, bytes) {
-            Health::Rebuilt
+            PageHealth::Rebuilt
         } else {
             bytes.fill(0);
-            Health::Lost
+            PageHealth::Lost
         }
     }
 
@@ -92,6 +93,22 @@ impl Volume {
         })
     }
 
+    /// Rewrites a page of inode `ino` whose right bytes are known, since its copy at `damaged` is
+    /// wrong. The caller holds a reference to it.
+    #[cold]
+    pub(crate) fn repair_page(&self, ino: u64, page: Page, damaged: Address, bytes: &PageBytes) {
+        if self.is_page_lost(page) {
+            // Only moving it helps, which a scrub does.
+        } else if !self.may_write() {
+            self.note_error(damaged);
+        } else {
+            self.write_page(page, bytes);
+            if self.fence(Barrier::Repair).is_ok() {
+                self.note_repair(Repaired::Data, damaged, format_args!("a page of inode {ino}"));
+            }
+        }
+    }
+
     /// Whether the twin or parity of `page` matches `bytes`.
     pub(crate) fn redundancy_matches(&self, page: Page, bytes: &PageBytes) -> bool {
         let Some(partner) = self.layout.partner(page) else { return true };
@@ -104,6 +121,7 @@ impl Volume {
     }
 
     /// Whether the medium under a page, or under its twin or parity, is known to be bad.
+    #[inline]
     pub(crate) fn is_page_lost(&self, page: Page) -> bool {
         let size = self.layout.protection.bytes_per_page() as usize;
         self.is_lost(page.address(), PAGE_SIZE)

@@ -4,17 +4,31 @@ mod data;
 mod faults;
 mod layout;
 pub(crate) mod members;
+mod mode;
 pub(crate) mod plan;
 mod source;
 
-pub(crate) use data::Health;
+pub(crate) use data::PageHealth;
+pub(crate) use faults::Repaired;
 pub use layout::{Layout, Protection, Zone};
+pub use source::resolve_source;
 
 use crate::error::{PoolError, Result, refuse};
 use crate::format::*;
-use crate::media::{Access, Barrier, Durability, Media, Stretch, Vacancy};
+use crate::media::{Access, Barrier, Durability, Media, Region, Stretch, Vacancy};
 use crate::{Device, OpenOptions};
-use zerocopy::IntoBytes;
+use faults::FaultLog;
+use mode::Mode;
+use parking_lot::Mutex;
+use zerocopy::{FromZeros, IntoBytes};
+
+/// A lane flushes its finished mark at least this often, which bounds the numbers that recovery
+/// cannot see.
+pub(crate) const MARK_INTERVAL: u64 = 1 << 16;
+
+/// Each lane's finished mark.
+pub(crate) type Marks = [u64; MAX_LANES as usize];
+pub(crate) const NO_MARKS: Marks = [0; _];
 
 /// The bytes of a pool, with nothing recovered and nothing checked beyond the superblock.
 pub struct Volume {
@@ -28,6 +42,8 @@ pub struct Volume {
     /// The pool's key.
     pub key: Key,
     name: String,
+    mode: Mode,
+    faults: Mutex<FaultLog>,
 }
 
 impl Volume {
@@ -47,7 +63,7 @@ impl Volume {
         }
         for (member, bytes) in &options.bad_blocks {
             if let Some(&Some(device)) = device_of.get(*member) {
-                regions[device].bad.push(bytes.clone());
+                regions[device].list_as_bad([bytes.clone()]);
             }
         }
         for region in &mut regions {
@@ -72,11 +88,13 @@ impl Volume {
             // Another opener may have come and gone since the first look.
             (superblock, device_of) = members::identify(&regions, degraded)?;
         }
-        Volume::assemble(
-            Media::new(regions, options.routine, options.tap.clone())?,
-            superblock,
-            device_of,
-        )
+        let media = Media::new(regions, options.routine, options.tap.clone())?;
+        let mut volume = Volume::assemble(media, superblock, device_of)?;
+        if options.read_only {
+            volume.protect();
+        }
+        volume.read_faults();
+        Ok(volume)
     }
 
     pub(crate) fn assemble(
@@ -104,8 +122,16 @@ impl Volume {
         media.arrange(superblock.spans().iter().map(stretch).collect());
         let names: Vec<_> =
             media.regions().iter().map(|region| region.device.to_string()).collect();
-        let name = names.join(",");
-        Ok(Volume { media, layout, key: Key(superblock.key.get()), superblock, device_of, name })
+        Ok(Volume {
+            media,
+            layout,
+            key: Key(superblock.key.get()),
+            superblock,
+            device_of,
+            name: names.join(","),
+            mode: Mode::new(true),
+            faults: FaultLog::new_zeroed().into(),
+        })
     }
 
     /// The pool as a command takes it, for messages.
@@ -116,6 +142,11 @@ impl Volume {
     /// The device that holds an address, for messages.
     pub fn device_at(&self, address: Address) -> String {
         self.locate(address).map_or(self.name.clone(), |(member, _)| self.device_name(member))
+    }
+
+    /// `None` if the member is missing.
+    pub(crate) fn region_of(&self, member: usize) -> Option<&Region> {
+        Some(&self.media.regions()[self.device_of[member]?])
     }
 
     /// A member's device, for messages.
@@ -173,8 +204,9 @@ impl Volume {
     }
 
     /// Whether any of the bytes is missing, listed as bad, or has raised SIGBUS.
+    #[inline]
     pub fn is_lost(&self, address: Address, len: usize) -> bool {
-        self.media.is_lost(address..address + len)
+        self.media.is_lost(address, len)
     }
 
     /// Whether any of the bytes is lost only until the next open, which will find what they held.
@@ -266,6 +298,31 @@ impl Volume {
         let mut word = [0; 8];
         self.read(address, &mut word);
         Stamp::sequence_in(u64::from_le_bytes(word), lane, self.key)
+    }
+
+    /// Notes, with a cached store, that a lane's operation has passed its last fence.
+    #[inline(always)]
+    pub(crate) fn mark_finished(&self, stamp: Stamp) {
+        let mark = finished_mark_address(self.layout.homes[0], stamp.lane());
+        self.media.store_word(mark, stamp.to_word(self.key));
+        if stamp.sequence().is_multiple_of(MARK_INTERVAL) {
+            self.media.flush(mark, 8, Barrier::FinishedMark);
+        }
+    }
+
+    /// Flushes the finished marks that differ from `known`, and tells whether any did.
+    pub(crate) fn flush_marks(&self, known: &mut Marks) -> bool {
+        let mut any = false;
+        for (lane, known) in (0..self.superblock.lanes.get()).zip(known) {
+            let address = finished_mark_address(self.layout.homes[0], lane);
+            let before = *known;
+            self.read(address, known.as_mut_bytes());
+            if *known != before {
+                self.media.flush(address, 8, Barrier::FinishedMark);
+                any = true;
+            }
+        }
+        any && self.fence(Barrier::FinishedMark).is_ok()
     }
 
     /// Stores both copies of a lane's commit word.

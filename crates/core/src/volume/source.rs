@@ -35,43 +35,38 @@ fn pools_in(
     candidates.map(|entry| Device::Path(entry.path())).filter_map(probe).collect()
 }
 
-impl Device {
-    /// Reads a source as users write it: a path, several joined by `,` or `:`, or `UUID=…` or
-    /// `LABEL=…`, which search the dax devices and `/dev/shm`. In an fstab, `pmfs:` may come first.
-    pub fn resolve(source: &OsStr) -> Result<Vec<Device>, PoolError> {
-        let whole = source.as_bytes();
-        let text = whole.strip_prefix(b"pmfs:").unwrap_or(whole);
-        let path = |bytes: &[u8]| Device::Path(OsStr::from_bytes(bytes).into());
-        let exists = |bytes: &&[u8]| Path::new(OsStr::from_bytes(bytes)).exists();
-        if let Some(file) = [whole, text].into_iter().find(exists) {
-            return Ok(vec![path(file)]);
-        }
-        let (uuid, label) = (text.strip_prefix(b"UUID="), text.strip_prefix(b"LABEL="));
-        if uuid.is_none() && label.is_none() {
-            let separator = if text.contains(&b',') { b',' } else { b':' };
-            let parts = text.split(|&byte| byte == separator);
-            return Ok(parts.filter(|part| !part.is_empty()).map(path).collect());
-        }
-
-        let mut found = [dax_pools(), shm_pools()].concat();
-        found.retain(|(_, pool)| {
-            uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(pool.uuid().as_bytes()))
-                || label.is_some_and(|label| !label.is_empty() && label == pool.label().as_bytes())
-        });
-        let source = Escaped(text);
-        let Some((device, first)) = found.first() else {
-            refuse!(
-                NotFound,
-                "no dax device, and no file of yours or root's in /dev/shm, has {source}; name the \
-                 pool by its path"
-            );
-        };
-        if let Some((other, _)) = found.iter().find(|(_, pool)| pool.pool_id != first.pool_id) {
-            refuse!(
-                Members,
-                "two pools have {source}, on {device} and {other}; use UUID= or a path"
-            );
-        }
-        Ok(found.into_iter().map(|(device, _)| device).collect())
+/// Reads a source as users write it: a path, several joined by `,` or `:`, or `UUID=…` or
+/// `LABEL=…`, which search the dax devices and `/dev/shm`. In an fstab, `pmfs:` may come first.
+pub fn resolve_source(source: &OsStr) -> Result<Vec<Device>, PoolError> {
+    let whole = source.as_bytes();
+    let text = whole.strip_prefix(b"pmfs:").unwrap_or(whole);
+    let path = |bytes: &[u8]| Device::Path(OsStr::from_bytes(bytes).into());
+    let exists = |bytes: &&[u8]| Path::new(OsStr::from_bytes(bytes)).exists();
+    if let Some(file) = [whole, text].into_iter().find(exists) {
+        return Ok(vec![path(file)]);
     }
+    let (uuid, label) = (text.strip_prefix(b"UUID="), text.strip_prefix(b"LABEL="));
+    if uuid.is_none() && label.is_none() {
+        let separator = if text.contains(&b',') { b',' } else { b':' };
+        let parts = text.split(|&byte| byte == separator);
+        return Ok(parts.filter(|part| !part.is_empty()).map(path).collect());
+    }
+
+    let mut found = [dax_pools(), shm_pools()].concat();
+    found.retain(|(_, pool)| {
+        uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(pool.uuid().as_bytes()))
+            || label.is_some_and(|label| !label.is_empty() && label == pool.label().as_bytes())
+    });
+    let source = Escaped(text);
+    let Some((device, first)) = found.first() else {
+        refuse!(
+            NotFound,
+            "no dax device, and no file of yours or root's in /dev/shm, has {source}; name the \
+                 pool by its path"
+        );
+    };
+    if let Some((other, _)) = found.iter().find(|(_, pool)| pool.pool_id != first.pool_id) {
+        refuse!(Members, "two pools have {source}, on {device} and {other}; use UUID= or a path");
+    }
+    Ok(found.into_iter().map(|(device, _)| device).collect())
 }

@@ -15,7 +15,11 @@ pub struct Image {
 
 /// Opens a pool that does nothing by itself.
 pub fn quiet() -> OpenOptions {
-    OpenOptions { no_threads: true, ticking_clock: Some(1 << 60), ..OpenOptions::default() }
+    OpenOptions {
+        no_threads: true,
+        script: Some(pmfs_sim::Metronome::starting_at(1 << 60)),
+        ..OpenOptions::default()
+    }
 }
 
 pub fn devices(members: &[Arc<Memory>]) -> Vec<Device> {

@@ -9,7 +9,6 @@ mod attributes;
 mod by_handle;
 mod caller;
 mod contents;
-mod crew;
 mod gate;
 mod holes;
 mod listing;
@@ -18,6 +17,7 @@ mod mapped;
 mod names;
 mod opens;
 mod requests;
+mod servers;
 mod set_id;
 mod xattrs;
 
@@ -34,10 +34,10 @@ use pmfs_core::{Atime, Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR, St
 use crate::control;
 pub use atime::AccessTimes;
 pub use by_handle::{OwnMount, leave_descriptor_table};
-pub use crew::{Crew, DEFAULT_SPIN};
 pub use gate::OpenGate;
 pub use lookups::Lookups;
 pub use mapped::MappedStores;
+pub use servers::{DEFAULT_SPIN, Servers};
 use set_id::Writers;
 
 /// How long the kernel may trust a name or an attribute while the library also changes the pool.
@@ -63,7 +63,7 @@ const CAPABILITIES: InitFlags = InitFlags::FUSE_ASYNC_DIO
 /// The ways back to the kernel, which exist only once the pool is mounted.
 pub struct Kernel {
     pub notifier: Notifier,
-    pub crew: Arc<Crew>,
+    pub servers: Arc<Servers>,
     pub mount: OwnMount,
 }
 
@@ -99,6 +99,8 @@ impl Adapter {
         kernel: Arc<OnceLock<Kernel>>,
         flags: MsFlags,
     ) -> Self {
+        // The kernel knows of the changes that it asks for.
+        let pool = pool.as_watcher();
         let info = pool.info();
         let on_disk = info.members.iter().any(|member| member.backing == Some(Backing::Disk));
         let fsync = if on_disk && info.durability == Durability::Process {
@@ -160,25 +162,20 @@ impl Adapter {
 
     /// If the request panics, its reply is dropped, which answers EIO.
     fn run(&self, operation: &str, ino: INodeNo, awaited: bool, request: impl FnOnce()) {
-        if self.lookups.is_shared() {
-            pmfs_core::ignore_changes_from_this_thread();
-        }
-        let crew = &self.kernel.wait().crew;
-        crew.begin(awaited);
+        let servers = &self.kernel.wait().servers;
+        servers.begin(awaited);
         if catch_unwind(AssertUnwindSafe(request)).is_err() {
             log::error!("{operation} on inode {} panicked and was answered with EIO", ino.0);
         }
-        crew.end();
+        servers.end();
     }
 
     /// Finishes a request that waits for other requests. On a thread that serves them, it could
     /// leave none to do so. If the thread cannot start or panics, the dropped reply answers EIO.
     fn serve_apart(&self, request: impl FnOnce(&Self) + Send + 'static) {
         let adapter = self.clone();
-        let started = thread::Builder::new().name("pmfs-request".into()).spawn(move || {
-            pmfs_core::ignore_changes_from_this_thread();
-            request(&adapter);
-        });
+        let started =
+            thread::Builder::new().name("pmfs-request".into()).spawn(move || request(&adapter));
         if let Err(error) = started {
             log::error!("cannot start a thread, so a request was answered with EIO: {error}");
         }

@@ -4,7 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use nix::mount::MsFlags;
-use pmfs_core::{Atime, Emulation, Emulator, Escaped, OpenOptions, parse_size};
+use pmfs_core::{Atime, Escaped, OpenOptions, parse_size};
+use pmfs_sim::{Emulation, Emulator};
 
 use super::labels;
 use crate::mount::Settings;
@@ -21,6 +22,7 @@ Mount options:
   allow_other        Let other users in, with permissions enforced [default for root]
   create=SIZE        The same as --create
   buffer=SIZE        Keep writes in DRAM until fsync, or for up to 30 seconds
+  cache=SIZE         DRAM for the inodes that nobody is using [default: an eighth of memory]
   require_durable    Refuse a backing that would not survive a power cut
   no_msync           Write a pool in a disk file back only at fsync and unmount
   degraded           With ro, mount a mirrored pool that lacks a member
@@ -115,6 +117,7 @@ impl Options {
             ("degraded", None) => self.open.degraded = true,
             ("create", _) => self.create = Some(parse_size(required()?)?),
             ("buffer", _) => self.open.buffer = Some(parse_size(required()?)?).filter(|&n| n > 0),
+            ("cache", _) => self.open.cache = Some(parse_size(required()?)?),
             ("emulate", _) => {
                 let medium = value.map_or(Ok(Emulation::default()), Emulation::from_str)?;
                 self.open.tap = Some(Emulator::new(medium));

@@ -44,7 +44,7 @@ pub fn open(source: &OsStr, options: &Options) -> io::Result<(Pool, NewFiles)> {
     {
         return create(files, size, options);
     }
-    match open_devices(&Device::resolve(source.as_os_str())?, options) {
+    match open_devices(&pmfs_core::resolve_source(source.as_os_str())?, options) {
         Ok(pool) => Ok((pool, NewFiles::default())),
         Err(error) if options.create.is_some() && error.kind == PoolErrorKind::NotFound => {
             let shown = Escaped(source.as_os_str().as_bytes());

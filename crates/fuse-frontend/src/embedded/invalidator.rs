@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use fuser::{INodeNo, Notifier};
 use parking_lot::Mutex;
-use pmfs_core::{Change, Errno, Pool};
+use pmfs_core::{Errno, Notice, Pool};
 
 use crate::adapter::{Lookups, MappedStores, SHARED_TTL};
 use crate::mount::Mounted;
@@ -95,9 +95,9 @@ impl Invalidator {
     }
 
     pub fn barrier(&self) -> io::Result<()> {
-        // Only a transaction holds the pool's locks between calls, and it cannot be nested.
-        if let Err(error @ Errno(libc::EDEADLK)) = self.shared.watch.pool.begin() {
-            return Err(error.into());
+        // The kernel may have to ask for a file that the transaction holds.
+        if pmfs_core::Transaction::is_running() {
+            return Err(Errno(libc::EDEADLK).into());
         }
         let names_fresh_at = self.shared.send_changes();
         thread::sleep(names_fresh_at.saturating_duration_since(Instant::now()));
@@ -117,23 +117,23 @@ impl Shared {
     /// A notification fails only if the kernel has nothing cached, or the mount is gone.
     fn send_changes(&self) -> Instant {
         let mut names_fresh_at = self.names_fresh_at.lock();
-        for change in self.unlogged_changes().into_iter().chain(self.watch.pool.take_changes()) {
-            if let Change::Inode { ino, .. } = change {
+        for change in self.unlogged_changes().into_iter().chain(self.watch.pool.take_notices()) {
+            if let Notice::Inode { ino, .. } = change {
                 self.mapped.follow_library(INodeNo(ino));
             }
             let _ = match change {
-                Change::Name { dir, name } => {
+                Notice::Name { dir, name } => {
                     let _ = self.notifier.inval_inode(INodeNo(dir), -1, 0);
                     self.notifier.inval_entry(INodeNo(dir), OsStr::from_bytes(&name))
                 }
-                Change::Inode { ino, bytes } if bytes.is_empty() => {
+                Notice::Inode { ino, bytes } if bytes.is_empty() => {
                     self.notifier.inval_inode(INodeNo(ino), -1, 0)
                 }
-                Change::Inode { ino, bytes } => {
+                Notice::Inode { ino, bytes } => {
                     let len = bytes.end.min(i64::MAX as u64) - bytes.start;
                     self.notifier.inval_inode(INodeNo(ino), bytes.start as i64, len as i64)
                 }
-                Change::Overflow => {
+                Notice::Overflow => {
                     // Before Linux 6.16, all names can be dropped only by waiting for them.
                     if self.notifier.inc_epoch().is_err() {
                         *names_fresh_at = Instant::now() + SHARED_TTL + TICK;
@@ -151,12 +151,12 @@ impl Shared {
 
     /// Stores through the library's maps leave no trace, so all that is mapped counts as changed,
     /// and once more after the map has gone.
-    fn unlogged_changes(&self) -> Vec<Change> {
+    fn unlogged_changes(&self) -> Vec<Notice> {
         let mut maps = self.watch.pool.writable_maps();
         let earlier = std::mem::replace(&mut *self.writable_maps.lock(), maps.clone());
         maps.extend(earlier);
         maps.sort_by_key(|(ino, bytes)| (*ino, bytes.start, bytes.end));
         maps.dedup();
-        maps.into_iter().map(|(ino, bytes)| Change::Inode { ino, bytes }).collect()
+        maps.into_iter().map(|(ino, bytes)| Notice::Inode { ino, bytes }).collect()
     }
 }

@@ -18,7 +18,7 @@ use parking_lot::{Condvar, Mutex};
 use pmfs_core::Pool;
 
 use crate::adapter::{
-    Adapter, Crew, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OpenGate, OwnMount,
+    Adapter, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OpenGate, OwnMount, Servers,
 };
 pub use point::MountPoint;
 use write_back::WriteBack;
@@ -91,14 +91,16 @@ impl Mounted {
 
         let serve = || {
             let device = point.pmfs_device()?;
-            let crew = Crew::new(session.as_fd().try_clone_to_owned()?, settings.spin);
+            let servers = Servers::new(session.as_fd().try_clone_to_owned()?, settings.spin);
             let mount = OwnMount::new(point.path().into(), device);
-            kernel.get_or_init(|| Kernel { notifier: session.notifier(), crew, mount });
-            let end = Arc::clone(&end);
+            kernel.get_or_init(|| Kernel { notifier: session.notifier(), servers, mount });
+            let (end, pool) = (Arc::clone(&end), pool.clone());
+            pool.set_mount_point(point.path());
             thread::Builder::new().name("pmfs-session".into()).spawn(move || {
                 if let Err(error) = session.run() {
                     log::error!("the mount stopped: {error}");
                 }
+                { pool }.set_mount_point("".as_ref());
                 *end.reached.lock() = true;
                 end.signal.notify_all();
             })?;

@@ -3,13 +3,12 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use pmfs_core::{Errno, Pool, Result};
+use pmfs_core::{Errno, Pool, Result, Transaction};
 
 use super::GRACE;
 use crate::adapter::MappedStores;
 
 pub struct WriteBack {
-    pool: Pool,
     mapped: Arc<MappedStores>,
     process: u32,
 }
@@ -18,7 +17,7 @@ impl WriteBack {
     /// Also has it run before each snapshot, for as long as it lives.
     pub fn install(pool: &Pool, mapped: Arc<MappedStores>) -> Arc<Self> {
         let process = std::process::id();
-        let this = Arc::new(Self { pool: pool.clone(), mapped, process });
+        let this = Arc::new(Self { mapped, process });
         // The pool must not keep itself open through its hook.
         let weak = Arc::downgrade(&this);
         pool.before_snapshot(Some(Arc::new(move || {
@@ -37,7 +36,7 @@ impl WriteBack {
         if self.process != std::process::id() || !self.mapped.may_exist() {
             return Ok(());
         }
-        if !matches!(self.pool.begin(), Err(Errno(libc::EDEADLK))) {
+        if !Transaction::is_running() {
             return self.mapped.write_back_all();
         }
         // The caller's transaction may hold one of the files, and then the wait would never end.

@@ -206,6 +206,7 @@ impl Opening<'_> {
         match self.fs.core().lookup_to_open(entry.dir, entry.name) {
             Ok((node, kind)) => {
                 let file = self.adopt(node);
+                self.fs.paths().require_unmoved(entry.as_of)?;
                 if entry.leads_on(kind, !self.flags.has(O_NOFOLLOW))? {
                     return Ok(Last::Link(node));
                 }

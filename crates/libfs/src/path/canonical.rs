@@ -4,13 +4,13 @@ use pmfs_core::{Errno, Kind, Result};
 
 use super::entry::{check, components};
 use super::walk::Place;
-use super::{Paths, Scope, retrying};
+use super::{Paths, Scope};
 
 impl<S: Scope> Paths<'_, S> {
     /// The absolute path with no link, "." or ".." in it.
     pub fn canonicalize(&self, path: &[u8]) -> Result<Vec<u8>> {
         check(path)?;
-        retrying(|| {
+        self.retrying(|as_of| {
             let (mut resolved, mut place, mut pending) = (Vec::new(), Place::ROOT, Vec::new());
             push_reversed(&mut pending, path);
             while let Some(name) = pending.pop() {
@@ -34,6 +34,7 @@ impl<S: Scope> Paths<'_, S> {
                     _ => resolved.push(name),
                 }
             }
+            self.require_unmoved(as_of)?;
             Ok([b"/", &resolved.join(&b'/')[..]].concat())
         })
     }

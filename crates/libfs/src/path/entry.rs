@@ -10,6 +10,7 @@ pub(crate) struct Entry<'p> {
     pub name: &'p [u8],
     /// The path ended in a slash, so it can name only a directory.
     pub slash: bool,
+    pub as_of: super::AsOf,
 }
 
 impl Entry<'_> {

@@ -4,7 +4,7 @@ use libc::{EBUSY, EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY, ENXIO};
 use pmfs_core::{Errno, Kind, NewInode, Node, Rename, Result};
 
 use super::entry::{self, Entry};
-use super::{Last, Paths, RACED, Scope, retrying};
+use super::{AsOf, Last, Paths, RACED, Scope};
 
 impl<S: Scope> Paths<'_, S> {
     /// Runs `act` on a regular file. A pipe or device node means nothing without the kernel.
@@ -12,11 +12,11 @@ impl<S: Scope> Paths<'_, S> {
         &self,
         path: &[u8],
         follow: bool,
-        mut act: impl FnMut(Node) -> Result<T>,
+        mut act: impl FnMut(Node, AsOf) -> Result<T>,
     ) -> Result<T> {
-        self.with_last(path, |entry| match self.scope.lookup(entry.dir, entry.name)? {
+        self.with_last(path, |entry| match self.lookup(entry)? {
             (link, kind) if entry.leads_on(kind, follow)? => Ok(Last::Link(link)),
-            (file, Kind::File) => act(file).map(Last::Done),
+            (file, Kind::File) => act(file, entry.as_of).map(Last::Done),
             (_, Kind::Directory) => Err(Errno(EISDIR)),
             (_, Kind::Symlink) => Err(Errno(libc::ELOOP)),
             _ => Err(Errno(ENXIO)),
@@ -30,12 +30,12 @@ impl<S: Scope> Paths<'_, S> {
             if entry.slash {
                 return Err(Errno(EISDIR));
             }
-            match self.scope.stat_entry(entry) {
+            match self.stat_entry(entry) {
                 Ok(found) => match found.kind {
-                    Kind::File => {
-                        user.drop_set_id(self.scope, &found)?;
-                        self.scope.replace(found.node, contents).map(Last::Done)
-                    }
+                    Kind::File => self
+                        .scope
+                        .replace_as(found.node, contents, user.drops_set_id())
+                        .map(Last::Done),
                     Kind::Symlink => Ok(Last::Link(found.node)),
                     Kind::Directory => Err(Errno(EISDIR)),
                     _ => Err(Errno(ENXIO)),
@@ -53,8 +53,8 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn create(&self, path: &[u8], new: &NewInode<'_>) -> Result<()> {
-        retrying(|| {
-            let entry = self.new_entry(path, new.kind == Kind::Directory)?;
+        self.retrying(|as_of| {
+            let entry = self.new_entry(path, new.kind == Kind::Directory, as_of)?;
             self.scope.create(entry.dir, entry.name, new).map(drop)
         })
     }
@@ -64,10 +64,13 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn create_dir_all(&self, path: &[u8]) -> Result<()> {
+        // Only its name is looked up: a transaction would hold a directory that it had described.
+        let is_dir = |entry: Entry<'_>| match self.lookup(entry)? {
+            (link, Kind::Symlink) => Ok(Last::Link(link)),
+            (_, kind) => Ok(Last::Done(kind == Kind::Directory)),
+        };
         let ensure = |path| match self.create_dir(path, 0o777) {
-            Err(_) if self.stat(path, true).is_ok_and(|found| found.kind == Kind::Directory) => {
-                Ok(())
-            }
+            Err(_) if self.with_last(path, is_dir) == Ok(true) => Ok(()),
             created => created,
         };
         let mut missing = Vec::new();
@@ -89,12 +92,12 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn link(&self, node: Node, path: &[u8]) -> Result<()> {
-        let entry = self.new_entry(path, false)?;
+        let entry = self.retrying(|as_of| self.new_entry(path, false, as_of))?;
         self.scope.link(node, entry.dir, entry.name).map(drop)
     }
 
-    fn new_entry<'p>(&self, path: &'p [u8], directory: bool) -> Result<Entry<'p>> {
-        let entry = self.entry(path)?;
+    fn new_entry<'p>(&self, path: &'p [u8], directory: bool, as_of: AsOf) -> Result<Entry<'p>> {
+        let entry = self.entry(path, as_of)?;
         if entry.is_dots() || (entry.slash && !directory) {
             self.kind(entry)?;
             return Err(Errno(EEXIST));
@@ -103,8 +106,8 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn remove_file(&self, path: &[u8]) -> Result<()> {
-        retrying(|| {
-            let entry = self.entry(path)?;
+        self.retrying(|as_of| {
+            let entry = self.entry(path, as_of)?;
             if entry.is_dots() || entry.slash {
                 return Err(Errno(if self.kind(entry)? == Kind::Directory {
                     EISDIR
@@ -117,14 +120,14 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn remove_dir(&self, path: &[u8]) -> Result<()> {
-        retrying(|| {
-            let entry = self.removable_dir(path)?;
+        self.retrying(|as_of| {
+            let entry = self.removable_dir(path, as_of)?;
             self.scope.remove_dir(entry.dir, entry.name)
         })
     }
 
-    fn removable_dir<'p>(&self, path: &'p [u8]) -> Result<Entry<'p>> {
-        let entry = self.entry(path)?;
+    fn removable_dir<'p>(&self, path: &'p [u8], as_of: AsOf) -> Result<Entry<'p>> {
+        let entry = self.entry(path, as_of)?;
         match entry::split_last(path).1 {
             b"" => Err(Errno(EBUSY)),
             b"." => Err(Errno(EINVAL)),
@@ -134,9 +137,9 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn remove_dir_all(&self, path: &[u8]) -> Result<()> {
-        retrying(|| {
-            let entry = self.removable_dir(path)?;
-            match self.scope.lookup(entry.dir, entry.name)? {
+        self.retrying(|as_of| {
+            let entry = self.removable_dir(path, as_of)?;
+            match self.lookup(entry)? {
                 (dir, Kind::Directory) => {
                     self.empty(dir)?;
                     self.scope.remove_dir(entry.dir, entry.name)
@@ -187,8 +190,8 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     pub fn rename(&self, from: &[u8], to: &[u8], how: Rename) -> Result<()> {
-        retrying(|| {
-            let (from, to) = (self.entry(from)?, self.entry(to)?);
+        self.retrying(|as_of| {
+            let (from, to) = (self.entry(from, as_of)?, self.entry(to, as_of)?);
             if from.is_dots() {
                 return Err(Errno(EBUSY));
             }
@@ -218,6 +221,6 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     fn kind(&self, entry: Entry<'_>) -> Result<Kind> {
-        Ok(self.scope.lookup(entry.dir, entry.name)?.1)
+        Ok(self.lookup(entry)?.1)
     }
 }

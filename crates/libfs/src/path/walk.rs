@@ -4,7 +4,7 @@ use pmfs_core::{Errno, Kind, Node, Result};
 
 use super::cache::{self, Stamp};
 use super::entry::{self, Entry};
-use super::{Paths, Scope, retrying};
+use super::{AsOf, Paths, Scope};
 
 /// What a path's last component turned out to be.
 pub(crate) enum Last<T> {
@@ -32,19 +32,27 @@ impl Place {
         let dir = if target.starts_with(b"/") { Node::ROOT } else { self.dir };
         Ok(Place { dir, links: self.links + 1 })
     }
-
-    fn entry<'p>(self, name: &'p [u8], path: &[u8]) -> Entry<'p> {
-        let name = if name.is_empty() { b"." } else { name };
-        Entry { dir: self.dir, name, slash: path.ends_with(b"/") }
-    }
 }
 
 impl<S: Scope> Paths<'_, S> {
     /// The last component of `path`, not followed.
     #[inline]
-    pub(super) fn entry<'p>(&self, path: &'p [u8]) -> Result<Entry<'p>> {
+    pub(super) fn entry<'p>(&self, path: &'p [u8], as_of: AsOf) -> Result<Entry<'p>> {
         let (place, name) = self.parent(path)?;
-        Ok(place.entry(name, path))
+        self.arrive(place, name, path, as_of)
+    }
+
+    #[inline]
+    fn arrive<'p>(
+        &self,
+        place: Place,
+        name: &'p [u8],
+        path: &[u8],
+        as_of: AsOf,
+    ) -> Result<Entry<'p>> {
+        self.require_unmoved(as_of)?;
+        let name = if name.is_empty() { b"." } else { name };
+        Ok(Entry { dir: place.dir, name, slash: path.ends_with(b"/"), as_of })
     }
 
     /// Calls `visit` on the last component of `path`, and of each link that it asks to follow.
@@ -54,12 +62,12 @@ impl<S: Scope> Paths<'_, S> {
         path: &[u8],
         mut visit: impl FnMut(Entry<'_>) -> Result<Last<T>>,
     ) -> Result<T> {
-        retrying(|| {
+        self.retrying(|as_of| {
             let mut target;
             let mut path = path;
             let (mut place, mut name) = self.parent(path)?;
             loop {
-                match visit(place.entry(name, path))? {
+                match visit(self.arrive(place, name, path, as_of)?)? {
                     Last::Done(value) => return Ok(value),
                     Last::Link(link) => {
                         let slash = path.ends_with(b"/");
@@ -79,7 +87,7 @@ impl<S: Scope> Paths<'_, S> {
     fn parent<'p>(&self, path: &'p [u8]) -> Result<(Place, &'p [u8])> {
         entry::check(path)?;
         let (prefix, name) = entry::split_last(path);
-        if prefix.is_empty() || !S::CACHED {
+        if prefix.is_empty() || !S::IS_SHARED {
             return Ok((self.descend(Place::ROOT, prefix)?, name));
         }
         // Taken before the walk, so that what a racing rename outdates is filed under the old stamp.

@@ -10,12 +10,12 @@ use std::time::Duration;
 /// `default`, `optane`, or nanoseconds and bytes per second such as `400:2G`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]
-pub struct Emulation(pmfs_core::Emulation);
+pub struct Emulation(pmfs_sim::Emulation);
 
 impl Emulation {
     /// Like Optane: slower reads, writes in 256-byte lines, and less bandwidth past four writers.
     pub fn optane() -> Self {
-        Self(pmfs_core::Emulation::optane())
+        Self(pmfs_sim::Emulation::optane())
     }
 
     /// Sets the time added to each write.
@@ -30,7 +30,7 @@ impl Emulation {
         self
     }
 
-    pub(super) fn checked(self) -> io::Result<pmfs_core::Emulation> {
+    pub(super) fn checked(self) -> io::Result<pmfs_sim::Emulation> {
         if self.0.write_bandwidth == 0 {
             let message =
                 "an emulated write bandwidth of 0 would never write; give bytes per second";

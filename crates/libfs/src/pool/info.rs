@@ -131,6 +131,8 @@ pub struct Counters {
     pub known_damage: u64,
     /// Bytes now in the write buffer.
     pub buffered_bytes: u64,
+    /// About how much DRAM the indexes take now. See [`PoolOptions::cache`](crate::PoolOptions::cache).
+    pub cache_bytes: u64,
     /// Bytes that reached the medium, if it is [emulated](crate::PoolOptions::emulate).
     pub emulated_bytes_written: Option<u64>,
 }
@@ -220,6 +222,7 @@ impl Pmfs {
                 retired_pages: info.counters.retired_pages,
                 known_damage: info.counters.known_damage,
                 buffered_bytes: info.counters.buffered_bytes,
+                cache_bytes: info.counters.cache_bytes,
                 emulated_bytes_written: self
                     .0
                     .emulator

@@ -11,7 +11,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use pmfs_core::{Device, Emulator, Pool};
+use pmfs_core::{Device, Pool};
+use pmfs_sim::Emulator;
 
 use crate::claims::Claims;
 use crate::context::{Context, Shards, User};
@@ -121,7 +122,7 @@ impl fmt::Debug for Pmfs {
 }
 
 fn resolve(source: impl AsRef<Path>) -> io::Result<Vec<Device>> {
-    Ok(Device::resolve(source.as_ref().as_os_str())?)
+    Ok(pmfs_core::resolve_source(source.as_ref().as_os_str())?)
 }
 
 fn devices(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<Device> {

@@ -4,7 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use pmfs_core::{Atime, Device, Emulator, Pool};
+use pmfs_core::{Atime, Device, Pool};
+use pmfs_sim::Emulator;
 
 use super::{Emulation, Pmfs, devices, resolve};
 use crate::context::User;
@@ -71,6 +72,15 @@ impl PoolOptions {
     /// than its last sync.
     pub fn write_buffer(&mut self, bytes: u64) -> &mut Self {
         self.core.buffer = Some(bytes);
+        self
+    }
+
+    /// Limits the DRAM for the indexes of files, directories and snapshots. Beyond it, those that
+    /// nobody is using are dropped, and read again from the pool when they are needed.
+    ///
+    /// The default is an eighth of the machine's memory, or of the process's control group's.
+    pub fn cache(&mut self, bytes: u64) -> &mut Self {
+        self.core.cache = Some(bytes);
         self
     }
 

@@ -187,3 +187,48 @@ fn a_transaction_on_an_ending_thread_waits_for_a_busy_file() {
     }
     ending.join().unwrap();
 }
+
+#[test]
+fn buffered_writes_outlast_a_transaction_that_moved_or_removed_their_file_and_gave_up() {
+    let steps: [fn(&Transaction<'_>) -> io::Result<()>; 2] =
+        [|tx| tx.remove_file("/f"), |tx| tx.rename("/f", "/g")];
+    for step in steps {
+        let fs = Scratch::with(pmfs::PoolOptions::new().write_buffer(1 << 20));
+        let file = fs.create_file("/f").unwrap();
+        file.write_all_at(&[1; 8192], 0).unwrap();
+        assert_ne!(fs.info().counters.buffered_bytes, 0);
+        let gave_up = fs.transaction(|tx| {
+            step(tx)?;
+            assert_eq!(tx.metadata(&file)?.len(), 8192);
+            tx.read("/missing")
+        });
+        assert_eq!(errno(gave_up), ENOENT);
+        assert_eq!(fs.read("/f").unwrap(), [1; 8192]);
+    }
+}
+
+#[test]
+fn a_transaction_reads_the_snapshot_of_what_it_holds() {
+    let fs = Scratch::new();
+    fs.write("/a", "old").and(fs.create_snapshot("s")).unwrap();
+    let old = fs.transaction(|tx| {
+        tx.list_dir("/")?;
+        tx.write("/a", "new")?;
+        tx.read("/.snapshots/s/a")
+    });
+    assert_eq!(old.unwrap(), b"old");
+}
+
+#[test]
+fn a_write_that_fails_leaves_the_set_id_bits() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    let fs = Scratch::with(pmfs::PoolOptions::new().owner(1000, 1000));
+    fs.write("/f", "old")
+        .and(fs.set_permissions("/f", std::fs::Permissions::from_mode(0o4755)))
+        .unwrap();
+    let mode = || fs.metadata("/f").unwrap().mode() & 0o7777;
+    assert_eq!(errno(fs.write("/f", vec![1; 40 << 20])), ENOSPC);
+    assert_eq!(mode(), 0o4755);
+    fs.write("/f", "new").unwrap();
+    assert_eq!(mode(), 0o755);
+}

@@ -1,0 +1,155 @@
+//! Keeps the cache within its budget.
+//!
+//! A hand goes round the groups that have cells. It evicts each inode that has not been used since
+//! it last came by, and takes back a block of cells once all are empty. It waits for no inode.
+//!
+//! A log is sealed as its inode leaves: DRAM no longer knows how long it is, so its head must.
+
+use super::{Cache, Cell, CellGuard, inodes_of};
+use crate::format::{CATALOG_INO, GROUP_SLOTS, LINE_SIZE, Page};
+use crate::log::replace_heads;
+use crate::volume::NO_MARKS;
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// An inode with less on the heap is not counted by itself, which spares most a shared counter.
+const SMALL: usize = 512;
+/// A block of cells, with something for what its small inodes have on the heap.
+const BLOCK: usize = GROUP_SLOTS * (size_of::<Cell>() + SMALL / 8);
+/// Going this far below the budget makes evictions come in batches.
+const BATCH: usize = 1 << 20;
+
+pub struct Budget {
+    limit: usize,
+    used: CachePadded<AtomicUsize>,
+    /// The limit; or more, while so much is in use that trimming would be in vain.
+    trim_above: AtomicUsize,
+    /// The group that the hand was last at.
+    hand: Mutex<Page>,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Budget {
+        Budget { limit, used: Default::default(), trim_above: limit.into(), hand: Mutex::default() }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn add_block(&self) {
+        self.adjust(0, BLOCK);
+    }
+
+    pub fn adjust(&self, old: usize, new: usize) {
+        self.used.fetch_add(new.wrapping_sub(old), Relaxed);
+    }
+
+    /// No inode counts for more than half the budget. One that is larger would otherwise be evicted
+    /// between any two uses.
+    #[inline]
+    pub fn charge(&self, cell: &Cell, bytes: usize) {
+        let lines = if bytes < SMALL { 0 } else { bytes.min(self.limit / 2) / LINE_SIZE };
+        let new = u32::try_from(lines).unwrap_or(u32::MAX);
+        let old = cell.charge.load(Relaxed);
+        if new.abs_diff(old) > old / 16 {
+            cell.charge.store(new, Relaxed);
+            self.adjust(old as usize * LINE_SIZE, new as usize * LINE_SIZE);
+        }
+    }
+}
+
+impl Cache {
+    /// The bytes that it counts as in use, and its budget.
+    pub fn usage(&self) -> (usize, usize) {
+        (self.budget.used.load(Relaxed), self.budget.limit)
+    }
+
+    /// Evicts what is over the budget. The caller holds no lane.
+    #[inline]
+    pub fn trim(&self) {
+        if self.budget.used.load(Relaxed) > self.budget.trim_above.load(Relaxed) {
+            self.evict();
+        }
+    }
+
+    #[cold]
+    fn evict(&self) {
+        let Budget { limit, used, trim_above, hand } = &self.budget;
+        let mut hand = hand.lock();
+        let step = BATCH.min(limit / 16);
+        // In the first round it may only find that everything has been used.
+        for _ in 0..2 * self.table.installed() {
+            let next = self.table.next_installed(*hand);
+            let Some(group) = next.filter(|_| used.load(Relaxed) > limit - step) else { break };
+            *hand = group;
+            self.sweep(group);
+        }
+        let left = used.load(Relaxed);
+        trim_above.store(if left > *limit { left + left / 16 } else { *limit }, Relaxed);
+    }
+
+    /// Evicts every inode that nobody is using, however recently it was.
+    pub fn evict_all(&self) {
+        let mut hand = self.budget.hand.lock();
+        for _ in 0..2 * self.table.installed() {
+            *hand = self.table.next_installed(*hand).unwrap_or_default();
+            self.sweep(*hand);
+        }
+    }
+
+    /// Takes back the cells of a group that has no inode any more.
+    pub fn release_group(&self, group: Page) {
+        let _hand = self.budget.hand.lock();
+        self.sweep(group);
+    }
+
+    /// Returns once no eviction that began before the pool was closed can write to it.
+    pub fn wait_for_eviction(&self) {
+        drop(self.budget.hand.lock());
+    }
+
+    /// The caller holds the hand, so the group keeps its cells meanwhile.
+    fn sweep(&self, group: Page) {
+        // Sealing a failed pool's logs is not possible, and a read-only pool's are as it found them.
+        let (may_seal, must_seal) = (self.volume.may_write(), self.volume.is_writable());
+        let is_gone = self.space.slots().find(inodes_of(group).start).is_none();
+        let mut idle: Vec<(u64, &Cell, CellGuard<'_>)> = Vec::new();
+        for ino in inodes_of(group) {
+            let Some(cell) = self.table.cell(ino) else { return };
+            // Without locking it, which would end its bias.
+            if cell.is_used.load(Relaxed) && !is_gone {
+                cell.is_used.store(false, Relaxed);
+                continue;
+            }
+            let Some(guard) = cell.try_lock() else { continue };
+            let may_leave = guard.as_ref().is_none_or(|inode| {
+                ino != CATALOG_INO
+                    && inode.can_be_reloaded()
+                    && (inode.log.sealed || may_seal || !must_seal)
+            });
+            idle.extend(may_leave.then_some((ino, cell, guard)));
+        }
+
+        let unsealed = idle.iter().filter_map(|(ino, _, guard)| {
+            let inode = guard.as_ref().filter(|inode| must_seal && !inode.log.sealed)?;
+            Some((inode.log.slot(*ino), inode.log.head(inode.generation)))
+        });
+        let heads: Vec<_> = unsealed.collect();
+        if !heads.is_empty() {
+            // Recovery must not take an operation for torn that a head has counted.
+            self.volume.flush_marks(&mut { NO_MARKS });
+            if replace_heads(&self.volume, &heads).is_err() {
+                return;
+            }
+        }
+        for (_, cell, guard) in &mut idle {
+            self.take(cell, guard);
+        }
+        if idle.len() == GROUP_SLOTS {
+            self.table.uninstall(group);
+            self.budget.adjust(BLOCK, 0);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What runs operations, and the work that spans them: cleaning, write-back, snapshots and scrub.
+
+mod catalog;
+pub mod clean;
+mod jobs;
+pub mod retire;
+mod retry;
+pub mod scrub;
+pub mod shutdown;
+pub mod snapshot;
+pub mod write_back;
+
+pub use catalog::CATALOG;
+pub use jobs::Jobs;
+
+use crate::cache::Cache;
+use crate::commit::Store;
+use crate::format::Superblock;
+use crate::fs::Fs;
+use crate::space::{Allocator, Retained};
+use crate::volume::Volume;
+use clean::Queue;
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+/// A file system, and what its services remember.
+pub struct Engine {
+    fs: Fs,
+    queue: CachePadded<Queue>,
+    /// What only snapshots hold, less the latest arrivals, which the lanes keep.
+    retained: Mutex<Retained>,
+    /// As last written.
+    superblock: Mutex<Superblock>,
+}
+
+impl Engine {
+    pub fn new(fs: Fs, retained: Retained, superblock: Superblock, has_jobs: bool) -> Engine {
+        let queue = Queue::new(has_jobs, fs.store().volume().layout.pages).into();
+        Engine { fs, queue, retained: retained.into(), superblock: superblock.into() }
+    }
+
+    #[inline(always)]
+    pub fn fs(&self) -> &Fs {
+        &self.fs
+    }
+
+    #[inline(always)]
+    pub fn store(&self) -> &Store {
+        self.fs.store()
+    }
+
+    #[inline(always)]
+    pub fn cache(&self) -> &Cache {
+        self.store().cache()
+    }
+
+    #[inline(always)]
+    pub fn space(&self) -> &Allocator {
+        self.store().space()
+    }
+
+    #[inline(always)]
+    pub fn volume(&self) -> &Volume {
+        self.store().volume()
+    }
+}

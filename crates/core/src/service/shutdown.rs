@@ -1,0 +1,100 @@
+//! Stops changes, and leaves a pool so that its next open need not read the logs.
+
+use super::{Engine, retire, snapshot, write_back};
+use crate::Node;
+use crate::cache::{Cell, inodes_of};
+use crate::commit::Role;
+use crate::error::{Attempt, Result};
+use crate::format::{Epoch, Head, Superblock};
+use crate::inode::{Detail, Inode};
+use crate::log::{Slot, replace_heads};
+use crate::media::Barrier;
+use crate::recovery::checkpoint;
+use crate::space::SlotSet;
+
+/// Heads that are sealed under one pair of fences.
+const SEAL_BATCH: usize = 4096;
+
+/// Refuses callers' changes, waits for those under way, and empties the buffer.
+pub fn stop_changes(engine: &Engine) -> Result<()> {
+    engine.volume().accept_changes(false);
+    engine.store().lanes().for_each(drop);
+    Ok(write_back::bypass(engine).map(drop)?)
+}
+
+/// Returns once nothing more will be written.
+pub fn stop_everything(engine: &Engine) {
+    engine.volume().mark_closed();
+    engine.store().lanes().for_each(drop);
+    engine.cache().wait_for_eviction();
+}
+
+/// Ends an inode if it has neither a name nor a pin, as finishing any operation on it does.
+pub fn delete_if_orphaned(engine: &Engine, node: Node) -> Attempt<()> {
+    engine.run(Role::Housekeeping, |op| op.lock_buffered(node).map(drop))
+}
+
+/// After [`stop_changes`]. `unsealed` are the logs that recovery found longer than their heads say.
+pub fn write_clean_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<()> {
+    let (store, volume, cache) = (engine.store(), engine.volume(), engine.cache());
+    retire::retire_losses(engine);
+    let groups = store.space().slots().taken();
+    let inos = || groups.iter().flat_map(|slots| inodes_of(slots.group[0]));
+    for ino in inos() {
+        // This also waits for the transactions that took no turn, and for their pages.
+        let is_orphan = if_loaded(engine, ino, |inode| inode.links() == 0) == Some(true);
+        if is_orphan {
+            cache.pins(ino).unpin(u64::MAX);
+            delete_if_orphaned(engine, Node::any(ino))
+                .unwrap_or_else(|_| store.space().note_leak());
+        }
+    }
+    store.empty_lanes();
+    stop_everything(engine);
+
+    let retained = snapshot::retained(engine);
+    let has_just_died = |ino: &u64| cache.pins_if_any(*ino).is_some_and(|pins| pins.is_deleted());
+    let deleted = retained.inodes.iter().map(|(ino, _)| *ino).filter(has_just_died);
+    let recovered = unsealed.iter().copied().flatten().map(|slot| slot.ino);
+    seal_logs(engine, inos(), recovered.chain(deleted))?;
+    store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));
+
+    let mut superblock = engine.superblock.lock();
+    match checkpoint::write(volume, store.space(), &retained, superblock.opens.get()) {
+        Some(checkpoint) => {
+            *superblock = volume
+                .publish_after(Barrier::Checkpoint, Superblock { checkpoint, ..*superblock })?
+        }
+        None => volume.fence(Barrier::Checkpoint)?,
+    }
+    volume.media.msync()
+}
+
+fn if_loaded<R>(engine: &Engine, ino: u64, look: impl FnOnce(&Inode) -> R) -> Option<R> {
+    engine.cache().peek(ino)?;
+    let (_, guard) = engine.cache().with_cell(ino, |cell| Ok(Cell::wait_to_share(cell))).ok()?;
+    guard.as_ref().map(look)
+}
+
+/// Writes each changed log's length into its head. The next open reads logs only on demand, and
+/// could not otherwise tell one that has lost its end in both mirrors from a shorter one.
+fn seal_logs(
+    engine: &Engine,
+    all: impl Iterator<Item = u64>,
+    unloaded: impl Iterator<Item = u64>,
+) -> Result<()> {
+    let seal = |ino: u64, inode: &Inode| {
+        (!inode.log.sealed).then(|| (inode.log.slot(ino), inode.log.head(inode.generation)))
+    };
+    let loaded = all.filter_map(|ino| if_loaded(engine, ino, |inode| seal(ino, inode))?);
+    let unloaded =
+        unloaded.filter(|&ino| if_loaded(engine, ino, |_| ()).is_none()).filter_map(|ino| {
+            seal(ino, &engine.cache().read_inode(ino, Epoch(0), Detail::Attributes).ok()?)
+        });
+    let mut heads = loaded.chain(unloaded).peekable();
+    while heads.peek().is_some() {
+        let batch: Vec<(Slot, Head)> = heads.by_ref().take(SEAL_BATCH).collect();
+        replace_heads(engine.volume(), &batch)?;
+    }
+    Ok(())
+}

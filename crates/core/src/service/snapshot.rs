@@ -1,0 +1,150 @@
+//! Snapshots. Taking one only ends the current epoch.
+//!
+//! Birth and death belong to a reference to a page, not to the page. A reference that dies while a
+//! snapshot sees it is retained, and keeps its count until the last such snapshot is gone.
+
+use super::catalog::{CATALOG, Edit};
+use super::{Engine, write_back};
+use crate::Time;
+use crate::cache::Cell;
+use crate::commit::Role;
+use crate::error::{Attempt, Errno, Result, require};
+use crate::format::{Epoch, Fact, PAGE, Page};
+use crate::inode::{Detail, Snapshot, Timeline};
+use crate::space::{Reserve, Retained};
+use parking_lot::MutexGuard;
+use std::collections::HashMap;
+
+/// A snapshot, as listed.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct SnapshotInfo {
+    /// Its name under `.snapshots`.
+    pub name: Vec<u8>,
+    /// When it was taken.
+    pub created: Time,
+    /// The file data that deleting it would free.
+    pub exclusive_bytes: u64,
+}
+
+/// All that only snapshots hold. No snapshot is deleted while this is.
+pub fn retained(engine: &Engine) -> MutexGuard<'_, Retained> {
+    let mut retained = engine.retained.lock();
+    collect(engine, &mut retained);
+    retained
+}
+
+fn collect(engine: &Engine, retained: &mut Retained) {
+    for mut lane in engine.store().lanes() {
+        let mut arrivals = std::mem::take(lane.retained());
+        drop(lane);
+        retained.append(&mut arrivals);
+    }
+}
+
+/// Commits a change to the timeline while no other operation is between its lane and its end.
+fn change_timeline(
+    engine: &Engine,
+    stage: impl Fn(&mut Edit<'_, '_>, &mut Timeline) -> Result<()>,
+) -> Attempt<()> {
+    require(engine.volume().accepts_changes(), Errno::EROFS)?;
+    engine.run(Role::Housekeeping, |op| {
+        let catalog = op.lock_any(CATALOG)?;
+        op.context.change_timeline(|context, timeline| {
+            stage(&mut Edit { change: &mut op.change, catalog }, timeline)?;
+            op.change.commit(context)
+        })
+    })
+}
+
+/// Ends the current epoch, and returns it.
+fn advance(edit: &mut Edit<'_, '_>, timeline: &mut Timeline) -> Result<Epoch> {
+    let ended = timeline.epoch;
+    require(ended < Epoch::LAST, Errno::EOVERFLOW)?;
+    timeline.epoch = Epoch(ended.0 + 1);
+    edit.record(&Fact::Epoch(timeline.epoch));
+    Ok(ended)
+}
+
+pub fn create(engine: &Engine, name: &[u8]) -> Attempt<()> {
+    let _unbuffered = write_back::bypass(engine)?;
+    change_timeline(engine, |edit, timeline| {
+        require(timeline.named(name).is_none(), Errno::EEXIST)?;
+        require(engine.fs.leases().is_empty(), Errno::EBUSY)?;
+        edit.change.reserve = Reserve::Half;
+        let snapshot = Snapshot {
+            epoch: advance(edit, timeline)?,
+            created: engine.store().now(),
+            name: name.into(),
+        };
+        edit.record(&snapshot.fact());
+        timeline.snapshots.push(snapshot);
+        Ok(())
+    })
+}
+
+/// Records that the epochs since a snapshot never were. DRAM goes on showing them.
+pub fn abandon_epochs(engine: &Engine, after: Epoch) -> Attempt<()> {
+    change_timeline(engine, |edit, timeline| {
+        let through = advance(edit, timeline)?;
+        edit.record(&Fact::Abandoned { after, through });
+        Ok(())
+    })
+}
+
+pub fn delete(engine: &Engine, name: &[u8]) -> Attempt<()> {
+    require(engine.volume().accepts_changes(), Errno::EROFS)?;
+    let mut retained = engine.retained.lock();
+    change_timeline(engine, |edit, timeline| {
+        let snapshot = timeline.named(name).ok_or(Errno::ENOENT)?.clone();
+        edit.retract(&snapshot.fact());
+        edit.change.note_tree_moves();
+        timeline.snapshots.retain(|other| other.epoch != snapshot.epoch);
+        Ok(())
+    })?;
+    engine.cache().forget_deleted_snapshots();
+    collect(engine, &mut retained);
+
+    let (timeline, space) = (engine.cache().timeline(), engine.space());
+    space.release(
+        retained.pages.extract_if(.., |(_, life)| !timeline.sees(life)).map(|(page, _)| page),
+    );
+    for (ino, _) in retained.inodes.extract_if(.., |(_, life)| !timeline.sees(life)) {
+        free_inode(engine, ino).unwrap_or_else(|_| space.note_leak());
+    }
+    Ok(())
+}
+
+/// For a deleted inode that no snapshot sees any more.
+fn free_inode(engine: &Engine, ino: u64) -> Attempt<()> {
+    let (store, cache) = (engine.store(), engine.cache());
+    let (_, guard) = cache.with_cell(ino, Cell::lock)?;
+    cache.pins(ino).mark_deleted();
+    let log = cache.read_inode(ino, Epoch(0), Detail::Attributes)?.log;
+    drop(guard);
+    store.take_lane().free_soon(store, log.slot(ino), log);
+    cache.trim();
+    Ok(())
+}
+
+/// Oldest first.
+pub fn list(engine: &Engine) -> Vec<SnapshotInfo> {
+    let (retained, timeline) = (retained(engine), engine.cache().timeline());
+    // A page goes with a snapshot if that one alone sees every reference to it.
+    let mut pages = HashMap::<Epoch, u64>::new();
+    let mut shared = HashMap::<(Page, Epoch), u64>::new();
+    for (page, life) in &retained.pages {
+        let [only] = timeline.witnesses(life) else { continue };
+        let references = engine.space().shares().references(*page);
+        let seen =
+            if references == 1 { &mut 0 } else { shared.entry((*page, only.epoch)).or_default() };
+        *seen += 1;
+        *pages.entry(only.epoch).or_default() += u64::from(*seen == references);
+    }
+    let info = |snapshot: &Snapshot| SnapshotInfo {
+        name: snapshot.name.to_vec(),
+        created: Time::from_nanos(snapshot.created),
+        exclusive_bytes: pages.get(&snapshot.epoch).map_or(0, |pages| pages * PAGE),
+    };
+    timeline.snapshots.iter().map(info).collect()
+}
