@@ -84,6 +84,12 @@ impl Cell {
         sync::spin_for(|| self.inode.is_locked_exclusive(), || self.try_lock())
     }
 
+    /// Whether this thread has its bias.
+    #[inline]
+    pub fn is_biased(&self) -> bool {
+        sync::bias::is_mine(&self.inode)
+    }
+
     /// Whether threads are taking turns at it.
     #[inline]
     pub fn is_shared(&self) -> bool {

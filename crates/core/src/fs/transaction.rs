@@ -5,7 +5,8 @@
 //!   transaction commits and aborts exactly as any other operation does.
 //! - **Names** are locked one by one, and their changes wait here until the directory is locked,
 //!   which is usually at the commit.
-//! - **Small writes** wait here as they came. Many then share a page, and a few go into the log.
+//! - **Small writes** wait here as they came. Many then share a page, a few go into the log, and
+//!   all share one wait for the medium with the entries.
 
 use super::writer::Policy;
 use super::{Op, Tries, names, write};
@@ -23,7 +24,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use zerocopy::{FromZeros, IntoBytes};
 
-/// In a longer write the second copy costs more than the pages at its ends.
+/// In a longer write the second copy costs more than it saves.
 const LONGEST_QUEUED: usize = 16 << 10;
 const MAX_QUEUED_BYTES: usize = 256 << 10;
 const MAX_QUEUED_WRITES: usize = 512;

@@ -60,7 +60,9 @@ pub fn write(
         copy_pages(op, data, &mut copied)?;
     }
 
-    let is_queued = !is_whole_pages && transaction::queues(op, data.len());
+    // Stores make the next lock wait until they have landed, unless that is biased.
+    let is_biased = || op.fs.store.cache().peek(node.ino).is_some_and(Cell::is_biased);
+    let is_queued = transaction::queues(op, data.len()) && !(is_whole_pages && is_biased());
     let held = if rarely(op.steps.is_some()) {
         transaction::lock(op, node, !is_queued)?
     } else {

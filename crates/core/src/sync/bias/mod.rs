@@ -27,6 +27,13 @@ pub type BiasedLock<T> = lock_api::RwLock<Raw, T>;
 pub type ReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, Raw, T>;
 pub type WriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, Raw, T>;
 
+/// Whether this thread has the bias of `lock`. It is only a hint.
+#[inline]
+pub fn is_mine<T>(lock: &BiasedLock<T>) -> bool {
+    // SAFETY: nothing is unlocked through it.
+    unsafe { lock.raw() }.bias().is_mine()
+}
+
 /// Whether another thread has had `lock` within its last few turns. It is only a hint.
 #[inline]
 pub fn is_shared<T>(lock: &BiasedLock<T>) -> bool {
