@@ -184,10 +184,10 @@ fn reserve_to_overwrite(
     Ok(if is_exchange { Reserve::Half } else { Reserve::Closed })
 }
 
-/// A removal may use the whole reserve, unless snapshots may keep it from freeing anything.
+/// A removal may use most of the reserve, unless snapshots may keep it from freeing anything.
 #[inline]
 pub fn reserve_to_remove(context: &mut Context<'_>) -> Result<Reserve> {
-    Ok(if context.lane()?.timeline().snapshots.is_empty() { Reserve::Whole } else { Reserve::Half })
+    Ok(if context.lane()?.timeline().snapshots.is_empty() { Reserve::Most } else { Reserve::Half })
 }
 
 /// Several writes to one file, in order, and then a new size.

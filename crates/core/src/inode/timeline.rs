@@ -22,6 +22,7 @@ pub struct Timeline {
     pub epoch: Epoch,
     /// Oldest first.
     pub snapshots: Vec<Snapshot>,
+    /// In order, and apart.
     pub abandoned: Vec<Range<Epoch>>,
 }
 
@@ -48,7 +49,17 @@ impl Timeline {
 
     #[inline]
     pub fn is_abandoned(&self, epoch: Epoch) -> bool {
-        self.abandoned.iter().any(|abandoned| abandoned.contains(&epoch))
+        let later = self.abandoned.partition_point(|abandoned| abandoned.end <= epoch);
+        self.abandoned.get(later).is_some_and(|abandoned| abandoned.start <= epoch)
+    }
+
+    /// `epochs` start no earlier than any that it has.
+    pub fn abandon(&mut self, epochs: Range<Epoch>) {
+        match self.abandoned.last_mut() {
+            _ if epochs.is_empty() => {}
+            Some(last) if epochs.start <= last.end => last.end = last.end.max(epochs.end),
+            _ => self.abandoned.push(epochs),
+        }
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&Snapshot> {

@@ -179,10 +179,12 @@ impl Pool {
             }
         }
         let is_sole = |page| engine.space().shares().references(page) == 1;
-        let snapshots =
-            snapshot::retained(engine).pages.iter().filter(|(page, _)| is_sole(*page)).count()
-                as u64
-                * PAGE;
+        let snapshots = snapshot::retained(engine)
+            .iter()
+            .flat_map(|(_, holding)| &holding.pages)
+            .filter(|page| is_sole(**page))
+            .count() as u64
+            * PAGE;
         let retired = engine.space().retired().all.iter().filter(|&&page| is_sole(page)).count()
             as u64
             * PAGE;

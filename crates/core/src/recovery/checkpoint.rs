@@ -2,7 +2,7 @@
 
 use super::Facts;
 use crate::format::*;
-use crate::space::{Allocator, Bitmap, Inventory, Retained, Shares, SlotSet};
+use crate::space::{Allocator, Bitmap, Holdings, Inventory, Shares, SlotSet};
 use crate::volume::Volume;
 use std::ops::Range;
 use zerocopy::little_endian::U64;
@@ -15,7 +15,7 @@ const PAYLOAD: usize = PAGE_SIZE - 8;
 pub fn write(
     volume: &Volume,
     space: &Allocator,
-    retained: &Retained,
+    retained: &Holdings,
     opens: u64,
 ) -> Option<CheckpointRoot> {
     let free = space.exact_bitmap()?;
@@ -25,8 +25,8 @@ pub fn write(
         free.0.len(),
         slots.groups().len(),
         shares.len(),
-        retained.pages.len(),
-        retained.inodes.len(),
+        retained.iter().map(|(_, holding)| holding.pages.len()).sum(),
+        retained.iter().map(|(_, holding)| holding.inodes.len()).sum(),
     ];
     let mut bytes = counts.map(|count| U64::new(count as u64)).as_bytes().to_vec();
     bytes.extend(free.0.iter().flat_map(|word| word.to_le_bytes()));
@@ -40,8 +40,13 @@ pub fn write(
             ShareRecord { address: page.address().0.into(), extra_references: extra.into() };
         bytes.extend_from_slice(record.as_bytes());
     }
-    let graves = retained.pages.iter().map(|(page, life)| (page.address().0, life));
-    for (subject, life) in graves.chain(retained.inodes.iter().map(|(ino, life)| (*ino, life))) {
+    let pages = retained.iter().flat_map(|(life, holding)| {
+        holding.pages.iter().map(move |page| (page.address().0, life.clone()))
+    });
+    let inodes = retained
+        .iter()
+        .flat_map(|(life, holding)| holding.inodes.iter().map(move |&ino| (ino, life.clone())));
+    for (subject, life) in pages.chain(inodes) {
         let record = HeldRecord {
             subject: subject.into(),
             birth: life.start.0.into(),

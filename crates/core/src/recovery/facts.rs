@@ -49,7 +49,7 @@ impl Facts {
                     timeline.snapshots.push(Snapshot { epoch, created, name: name.into() });
                 }
                 Fact::Abandoned { after, through } => {
-                    timeline.abandoned.push(Epoch(after.0 + 1)..Epoch(through.0 + 1))
+                    timeline.abandon(Epoch(after.0 + 1)..Epoch(through.0 + 1))
                 }
                 Fact::Retired(run) if run.first.0 + run.count <= layout.pages => retired.push(run),
                 Fact::Scrubbed { .. } => {}

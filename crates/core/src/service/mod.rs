@@ -17,7 +17,7 @@ use crate::cache::Cache;
 use crate::commit::Store;
 use crate::format::Superblock;
 use crate::fs::Fs;
-use crate::space::{Allocator, Retained};
+use crate::space::{Allocator, Holdings, Retained};
 use crate::volume::Volume;
 use clean::Queue;
 use crossbeam_utils::CachePadded;
@@ -28,7 +28,7 @@ pub struct Engine {
     fs: Fs,
     queue: CachePadded<Queue>,
     /// What only snapshots hold, less the latest arrivals, which the lanes keep.
-    retained: Mutex<Retained>,
+    retained: Mutex<Holdings>,
     /// As last written.
     superblock: Mutex<Superblock>,
 }
@@ -36,7 +36,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(fs: Fs, retained: Retained, superblock: Superblock, has_jobs: bool) -> Engine {
         let queue = Queue::new(has_jobs, fs.store().volume().layout.pages).into();
-        Engine { fs, queue, retained: retained.into(), superblock: superblock.into() }
+        let mut holdings = Holdings::default();
+        holdings.add(retained);
+        Engine { fs, queue, retained: holdings.into(), superblock: superblock.into() }
     }
 
     #[inline(always)]

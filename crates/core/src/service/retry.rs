@@ -135,6 +135,10 @@ impl Engine {
                     clean::make_room(self)
                 }
             }
+            // As a last resort, since it reads every log.
+            Stop::NoSpace if !role.is_the_pools_own() && self.queue.take_doubt() => {
+                clean::settle(self)
+            }
             _ => return Err(stop),
         }
         Ok(tries)

@@ -54,7 +54,10 @@ pub fn write_clean_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<()> {
 
     let retained = snapshot::retained(engine);
     let has_just_died = |ino: &u64| cache.pins_if_any(*ino).is_some_and(|pins| pins.is_deleted());
-    let deleted = retained.inodes.iter().map(|(ino, _)| *ino).filter(has_just_died);
+    let deleted = retained
+        .iter()
+        .flat_map(|(_, holding)| holding.inodes.iter().copied())
+        .filter(has_just_died);
     let recovered = unsealed.iter().copied().flatten().map(|slot| slot.ino);
     seal_logs(engine, inos(), recovered.chain(deleted))?;
     store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));

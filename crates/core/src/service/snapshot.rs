@@ -11,7 +11,7 @@ use crate::commit::Role;
 use crate::error::{Attempt, Errno, Result, require};
 use crate::format::{Epoch, Fact, PAGE, Page};
 use crate::inode::{Detail, Snapshot, Timeline};
-use crate::space::{Reserve, Retained};
+use crate::space::{Holdings, Reserve};
 use parking_lot::MutexGuard;
 use std::collections::HashMap;
 
@@ -28,17 +28,17 @@ pub struct SnapshotInfo {
 }
 
 /// All that only snapshots hold. No snapshot is deleted while this is.
-pub fn retained(engine: &Engine) -> MutexGuard<'_, Retained> {
+pub fn retained(engine: &Engine) -> MutexGuard<'_, Holdings> {
     let mut retained = engine.retained.lock();
     collect(engine, &mut retained);
     retained
 }
 
-fn collect(engine: &Engine, retained: &mut Retained) {
+fn collect(engine: &Engine, retained: &mut Holdings) {
     for mut lane in engine.store().lanes() {
-        let mut arrivals = std::mem::take(lane.retained());
+        let arrivals = std::mem::take(lane.retained());
         drop(lane);
-        retained.append(&mut arrivals);
+        retained.add(arrivals);
     }
 }
 
@@ -95,8 +95,8 @@ pub fn abandon_epochs(engine: &Engine, after: Epoch) -> Attempt<()> {
 pub fn delete(engine: &Engine, name: &[u8]) -> Attempt<()> {
     require(engine.volume().accepts_changes(), Errno::EROFS)?;
     let mut retained = engine.retained.lock();
+    let snapshot = engine.cache().timeline().named(name).ok_or(Errno::ENOENT)?.clone();
     change_timeline(engine, |edit, timeline| {
-        let snapshot = timeline.named(name).ok_or(Errno::ENOENT)?.clone();
         edit.retract(&snapshot.fact());
         edit.change.note_tree_moves();
         timeline.snapshots.retain(|other| other.epoch != snapshot.epoch);
@@ -105,12 +105,18 @@ pub fn delete(engine: &Engine, name: &[u8]) -> Attempt<()> {
     engine.cache().forget_deleted_snapshots();
     collect(engine, &mut retained);
 
+    engine.queue.doubt_lists();
+
     let (timeline, space) = (engine.cache().timeline(), engine.space());
-    space.release(
-        retained.pages.extract_if(.., |(_, life)| !timeline.sees(life)).map(|(page, _)| page),
-    );
-    for (ino, _) in retained.inodes.extract_if(.., |(_, life)| !timeline.sees(life)) {
-        free_inode(engine, ino).unwrap_or_else(|_| space.note_leak());
+    let (older, newer) = timeline
+        .snapshots
+        .split_at(timeline.snapshots.partition_point(|other| other.epoch < snapshot.epoch));
+    let [older, newer] = [older.last(), newer.first()].map(|other| other.map(|other| other.epoch));
+    for holding in retained.take_between(older, newer) {
+        space.release(holding.pages);
+        for ino in holding.inodes {
+            free_inode(engine, ino).unwrap_or_else(|_| space.note_leak());
+        }
     }
     Ok(())
 }
@@ -133,13 +139,18 @@ pub fn list(engine: &Engine) -> Vec<SnapshotInfo> {
     // A page goes with a snapshot if that one alone sees every reference to it.
     let mut pages = HashMap::<Epoch, u64>::new();
     let mut shared = HashMap::<(Page, Epoch), u64>::new();
-    for (page, life) in &retained.pages {
-        let [only] = timeline.witnesses(life) else { continue };
-        let references = engine.space().shares().references(*page);
-        let seen =
-            if references == 1 { &mut 0 } else { shared.entry((*page, only.epoch)).or_default() };
-        *seen += 1;
-        *pages.entry(only.epoch).or_default() += u64::from(*seen == references);
+    for (life, holding) in retained.iter() {
+        let [only] = timeline.witnesses(&life) else { continue };
+        for &page in &holding.pages {
+            let references = engine.space().shares().references(page);
+            let seen = if references == 1 {
+                &mut 0
+            } else {
+                shared.entry((page, only.epoch)).or_default()
+            };
+            *seen += 1;
+            *pages.entry(only.epoch).or_default() += u64::from(*seen == references);
+        }
     }
     let info = |snapshot: &Snapshot| SnapshotInfo {
         name: snapshot.name.to_vec(),

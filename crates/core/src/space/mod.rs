@@ -10,7 +10,7 @@ mod throttle;
 
 pub use batch::Batch;
 pub use bitmap::Bitmap;
-pub use retained::Retained;
+pub use retained::{Holdings, Retained};
 pub use shares::Shares;
 pub use slots::{SlotSet, Slots, group_of};
 pub use throttle::LARGE_WRITE_PAGES;
@@ -35,6 +35,9 @@ const PAGES_PER_SEGMENT: u64 = 4 * MAX_ENTRY_PAGES as u64;
 /// A slot group, segments for the catalog and the directory, and what a lane has set aside.
 const NEW_FILE_PAGES: u64 = 4 * GROUP_PAGES as u64;
 
+/// Enough to rewrite a short log, which may then free pages for the next.
+const CLEANERS_PAGES: u64 = 8;
+
 /// How much of the reserve an allocation may use.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Reserve {
@@ -42,7 +45,9 @@ pub enum Reserve {
     Closed,
     /// It frees as much as it takes, or only adds to a log.
     Half,
-    /// It makes room.
+    /// It removes something. That lengthens logs, so the cleaner's last pages are left.
+    Most,
+    /// It is the pool's own work.
     Whole,
     /// It spends pages that were promised to it.
     Promised,
@@ -249,6 +254,7 @@ impl Allocator {
         map.free.saturating_sub(match reserve {
             Reserve::Closed => promised + self.reserve,
             Reserve::Half => promised + self.reserve / 2,
+            Reserve::Most => promised + CLEANERS_PAGES,
             Reserve::Whole => promised,
             Reserve::Promised => 0,
         })

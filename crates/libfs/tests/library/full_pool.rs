@@ -94,3 +94,65 @@ fn all_that_is_called_available_can_be_allocated() {
         assert!(fs.space().available_bytes < 64 << 10);
     }
 }
+
+#[test]
+fn dead_log_space_comes_back_after_reopening_a_crash_or_deleting_a_snapshot() {
+    let endings: [fn(Scratch) -> Scratch; 3] = [Scratch::reopen, Scratch::crash, |fs| {
+        fs.create_snapshot("s").unwrap();
+        (0..300).for_each(|file| fs.remove_xattr(format!("/{file}"), "user.big").unwrap());
+        fill(&fs);
+        fs.remove_file("/filler").and(fs.delete_snapshot("s")).unwrap();
+        fs
+    }];
+    for (case, end) in endings.into_iter().enumerate() {
+        let fs = Scratch::new();
+        for path in (0..300).map(|file| format!("/{file}")) {
+            fs.write(&path, "").and(fs.set_xattr(&path, "user.big", [1; 20_000])).unwrap();
+            if case < 2 {
+                fs.set_xattr(&path, "user.big", [2; 1000]).unwrap();
+            }
+        }
+        let fs = end(fs);
+        fill(&fs);
+        let filled = fs.metadata("/filler").unwrap().len();
+        assert!(filled > 18 * MIB, "only {filled} bytes fit in case {case}");
+    }
+}
+
+#[test]
+fn a_full_pool_removes_what_no_snapshot_holds() {
+    let fs = Scratch::new();
+    let held = || (0..1000).map(|file| format!("/{file}"));
+    let free = || (0..200).map(|file| format!("/{file:0200}"));
+    held().for_each(|path| fs.write(path, [1; 200]).unwrap());
+    fs.create_snapshot("s").unwrap();
+    free().for_each(|path| fs.write(path, "").unwrap());
+    fill(&fs);
+    // Each of these logs outgrows its slot for as long as the snapshot lasts.
+    let lengthen =
+        |path: String| fs.chown(&path, Some(1), None).and(fs.chown(&path, Some(2), None));
+    assert_eq!(errno(held().try_for_each(lengthen)), ENOSPC);
+    free().chain(["/filler".into()]).for_each(|path| fs.remove_file(path).unwrap());
+    assert!(fs.space().available_bytes > POOL_SIZE / 2);
+}
+
+#[test]
+fn hard_linked_trees_can_be_removed_from_a_full_pool() {
+    let fs = Scratch::new();
+    let files = || (0..3000).map(|file| file.to_string());
+    for tree in ["/a", "/b", "/c", "/d"] {
+        fs.create_dir(tree).unwrap();
+        for name in files() {
+            let path = format!("{tree}/{name}");
+            if tree == "/a" {
+                fs.write(path, [1; 2000])
+            } else {
+                fs.hard_link(format!("/a/{name}"), path)
+            }
+            .unwrap();
+        }
+    }
+    let fs = fs.reopen();
+    fill(&fs);
+    ["/a", "/b", "/c", "/d"].into_iter().for_each(|tree| fs.remove_dir_all(tree).unwrap());
+}

@@ -74,7 +74,11 @@ pub(super) fn make_room(engine: &Engine) {
 pub fn settle(engine: &Engine) {
     tidy(engine);
     let groups = engine.space().slots().taken();
-    groups.into_iter().flatten().for_each(|slot| _ = clean_if(engine, slot.ino, None, |_| true));
+    for slot in groups.into_iter().flatten() {
+        if !clean_if(engine, slot.ino, None, |_| true) {
+            engine.queue.add(Hint::Long, slot.ino);
+        }
+    }
     engine.store().empty_lanes();
 }
 

@@ -36,6 +36,8 @@ struct Lists {
     long: BTreeSet<u64>,
     /// Logs that would fit in their slots again.
     emptied: BTreeSet<u64>,
+    /// No wasteful log is missing from them, as some may be after an open or a snapshot's deletion.
+    are_complete: bool,
     totals: Cleaned,
 }
 
@@ -123,6 +125,15 @@ impl Queue {
 
     pub fn take(&self, list: Hint) -> BTreeSet<u64> {
         std::mem::take(self.lists.lock().named(list))
+    }
+
+    pub fn doubt_lists(&self) {
+        self.lists.lock().are_complete = false;
+    }
+
+    /// Tells whether the caller must look at every log, for the lists to be complete.
+    pub fn take_doubt(&self) -> bool {
+        !std::mem::replace(&mut self.lists.lock().are_complete, true)
     }
 
     pub fn has_work(&self) -> bool {
