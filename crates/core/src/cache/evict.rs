@@ -132,12 +132,9 @@ impl Cache {
             idle.extend(may_leave.then_some((ino, cell, guard)));
         }
 
-        let unsealed = idle.iter().filter_map(|(ino, _, guard)| {
-            let inode = guard.as_ref().filter(|inode| must_seal && !inode.log.sealed)?;
-            Some((inode.log.slot(*ino), inode.log.head(inode.generation)))
-        });
-        let heads: Vec<_> = unsealed.collect();
-        if !heads.is_empty() {
+        let heads = idle.iter().filter_map(|(ino, _, guard)| guard.as_ref()?.sealing_head(*ino));
+        let heads: Vec<_> = heads.collect();
+        if must_seal && !heads.is_empty() {
             // Recovery must not take an operation for torn that a head has counted.
             self.volume.flush_marks(&mut { NO_MARKS });
             if replace_heads(&self.volume, &heads).is_err() {

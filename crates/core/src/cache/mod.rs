@@ -89,10 +89,11 @@ impl Cache {
             // Taking the lock stalls on one line, and would fetch the others only afterwards.
             prefetch_all(cell);
             let guard = lock(cell);
-            if !rarely(!self.is_current(ino, cell)) {
-                cell.note_use();
-                return guard.map(|guard| (cell, guard));
+            if rarely(!self.is_current(ino, cell)) {
+                continue;
             }
+            cell.note_use();
+            return guard.map(|guard| (cell, guard));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Gets a range of a file ready to be mapped, and protects it again afterwards.
 
 use super::write::{pages_of, reserve_to_remove};
-use super::{Contents, Op, Writer};
+use super::{Contents, Op, Writer, placement};
 use crate::Node;
 use crate::commit::Held;
 use crate::error::{Attempt, Errno, Result, require};
@@ -152,9 +152,7 @@ fn lay_out_part(
     let contents = Contents::held(&op.context, held)?;
     let (chunk, count) = (volume.layout.chunk_pages, (pages.end - pages.start) as u32);
     let within = pages.start as u32 % chunk;
-    let is_private = |page: &PageRef| {
-        space.shares().references(page.page) == 1 && !timeline.sees(&(page.birth()..Inode::ALIVE))
-    };
+    let is_private = |page: &PageRef| placement::is_private(op.fs.store(), &timeline, page);
     let is_its_own = |index: u64| {
         contents.file.pages.get(index).is_some_and(|page| !page.is_unwritten() && is_private(&page))
     };

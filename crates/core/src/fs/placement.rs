@@ -4,7 +4,7 @@ use super::Piece;
 use crate::commit::{Lane, Store};
 use crate::error::{Attempt, rarely};
 use crate::format::{MAX_ENTRY_BYTES, MAX_ENTRY_PAGES, PAGE, PAGE_SIZE, Page, Run};
-use crate::inode::{File, Inode, MAX_PATCHES, PageRef};
+use crate::inode::{File, Inode, MAX_PATCHES, PageRef, Timeline};
 use crate::log::inline_lines;
 use crate::space::{LARGE_WRITE_PAGES, Reserve};
 
@@ -45,6 +45,12 @@ pub fn is_due_to_fold(inode: &Inode, file: &File, index: u64, pieces: &[Piece<'_
         }
         _ => file.patches_on(index).count() >= PATCHES_PER_PAGE,
     }
+}
+
+/// Whether no other reference and no snapshot sees a file's page.
+pub fn is_private(store: &Store, timeline: &Timeline, page: &PageRef) -> bool {
+    store.space().shares().references(page.page) == 1
+        && !timeline.sees(&(page.birth()..Inode::ALIVE))
 }
 
 /// Where up to `wanted` pages from `index` on should be written: to pages that it has taken, or else

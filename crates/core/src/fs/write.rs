@@ -8,7 +8,6 @@ use crate::cache::{Cell, Hint};
 use crate::commit::{Change, Context, Held};
 use crate::error::{Attempt, Errno, Result, rarely, require};
 use crate::format::{PAGE, PAGE_SIZE, PageRecord, SAME_TIME};
-use crate::inode::Inode;
 use crate::limits::MAX_FILE_SIZE;
 use crate::log::END_INDEX;
 use crate::space::Reserve;
@@ -170,16 +169,12 @@ fn reserve_to_overwrite(
     held: Held,
     mut pages: Range<u64>,
 ) -> Result<Reserve> {
-    let shares = context.store().space().shares();
+    let store = context.store();
     let (inode, lane) = context.inode_and_lane(held)?;
     let file = inode.file()?;
     let is_exchange = pages.all(|index| match file.pages.get(index) {
         None => file.is_patched(index),
-        Some(page) if page.is_unwritten() => true,
-        Some(page) => {
-            shares.references(page.page) == 1
-                && !lane.timeline().sees(&(page.birth()..Inode::ALIVE))
-        }
+        Some(page) => page.is_unwritten() || placement::is_private(store, lane.timeline(), &page),
     });
     Ok(if is_exchange { Reserve::Half } else { Reserve::Closed })
 }

@@ -27,8 +27,8 @@ pub use timeline::{Snapshot, Timeline};
 pub use undo::Undo;
 
 use crate::error::{Errno, Result, rare, require};
-use crate::format::{Attributes, Epoch, PAGE_SIZE};
-use crate::log::Log;
+use crate::format::{Attributes, Epoch, Head, PAGE_SIZE};
+use crate::log::{Log, Slot};
 use crate::{Kind, Node, Stat};
 use dirty::Buffered;
 use std::collections::BTreeMap;
@@ -166,6 +166,11 @@ impl Inode {
     #[inline]
     pub fn visible_size(&self) -> u64 {
         self.dirty().map_or(self.size(), |dirty| dirty.size)
+    }
+
+    /// The head that would say how long its log is, unless the present one does.
+    pub fn sealing_head(&self, ino: u64) -> Option<(Slot, Head)> {
+        (!self.log.sealed).then(|| (self.log.slot(ino), self.log.head(self.generation)))
     }
 
     /// Whether its log says all that there is to know of it.

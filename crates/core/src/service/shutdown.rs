@@ -86,13 +86,10 @@ fn seal_logs(
     all: impl Iterator<Item = u64>,
     unloaded: impl Iterator<Item = u64>,
 ) -> Result<()> {
-    let seal = |ino: u64, inode: &Inode| {
-        (!inode.log.sealed).then(|| (inode.log.slot(ino), inode.log.head(inode.generation)))
-    };
-    let loaded = all.filter_map(|ino| if_loaded(engine, ino, |inode| seal(ino, inode))?);
+    let loaded = all.filter_map(|ino| if_loaded(engine, ino, |inode| inode.sealing_head(ino))?);
     let unloaded =
         unloaded.filter(|&ino| if_loaded(engine, ino, |_| ()).is_none()).filter_map(|ino| {
-            seal(ino, &engine.cache().read_inode(ino, Epoch(0), Detail::Attributes).ok()?)
+            engine.cache().read_inode(ino, Epoch(0), Detail::Attributes).ok()?.sealing_head(ino)
         });
     let mut heads = loaded.chain(unloaded).peekable();
     while heads.peek().is_some() {

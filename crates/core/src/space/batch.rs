@@ -1,5 +1,6 @@
 //! A lane's own free pages, so that most operations never touch the shared map.
 
+use super::free::runs_in;
 use super::{Allocator, FreeMap, Reserve};
 use crate::error::{Attempt, Stop};
 use crate::format::{Page, Run};
@@ -88,11 +89,11 @@ impl Batch {
     }
 
     fn refill(&mut self, space: &Allocator, count: u32, reserve: Reserve) -> Attempt<()> {
-        let runs = || self.freed.chunk_by(|&page, &next| space.follows(page, next));
+        let runs = || runs_in(&self.freed, space.chunk_pages);
         // Pieces that are shorter than the write would scatter it.
         let suit = || count == 1 || runs().count() * count as usize <= self.freed.len();
         if self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 && suit() {
-            self.pages.extend(runs().map(|run| Run { first: run[0], count: run.len() as u32 }));
+            self.pages.extend(runs());
             (self.reuses_left, self.held) = (self.reuses_left - 1, self.freed.len() as u32);
             self.freed.clear();
             return Ok(());

@@ -67,6 +67,14 @@ pub struct FreeMap {
     turn: usize,
 }
 
+/// The runs that `pages` make up as they stand. None crosses the end of a chunk.
+#[inline]
+pub fn runs_in(pages: &[Page], chunk_pages: u32) -> impl Iterator<Item = Run> {
+    let follows =
+        move |&page: &Page, &next: &Page| next == page + 1 && next.0 & (chunk_pages - 1) != 0;
+    pages.chunk_by(follows).map(|run| Run { first: run[0], count: run.len() as u32 })
+}
+
 impl FreeMap {
     /// `bits` is set for the free pages. Bits outside the allocatable zones are ignored.
     pub fn new(layout: &Layout, mut bits: Bitmap) -> FreeMap {
@@ -144,10 +152,7 @@ impl FreeMap {
 
     /// Frees pages that are likely to follow one another.
     pub fn give_pages(&mut self, pages: &[Page]) {
-        let within_chunk = self.chunk_pages - 1;
-        for run in pages.chunk_by(|&page, &next| next == page + 1 && next.0 & within_chunk != 0) {
-            self.give(Run { first: run[0], count: run.len() as u32 });
-        }
+        runs_in(pages, self.chunk_pages).for_each(|run| self.give(run));
     }
 
     /// `None` if small allocations cannot use the chunk.

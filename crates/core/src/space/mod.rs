@@ -213,12 +213,6 @@ impl Allocator {
         Some(self.throttles[is_limited.then(|| layout.zone(first))??.member].enter())
     }
 
-    /// Whether two pages can be in one run, which never crosses a chunk's end.
-    #[inline]
-    fn follows(&self, page: Page, next: Page) -> bool {
-        next == page + 1 && next.0 & (self.chunk_pages - 1) != 0
-    }
-
     pub fn is_mostly_whole(&self) -> bool {
         self.lock().is_mostly_whole()
     }
