@@ -4,11 +4,12 @@ use crate::ProblemKind;
 use crate::chain::Slot;
 use crate::entry::{Change, Entry};
 use crate::findings::{Findings, Remedy};
+use crate::range_set::RangeSet;
 use crate::space::is_pair;
 use pmfs_core::format::*;
 use pmfs_core::raw::{Layout, Volume};
 use pmfs_core::{Kind, MAX_NAME};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 #[derive(Default)]
@@ -19,7 +20,10 @@ pub struct Catalog {
     /// Each snapshot's time and name.
     pub snapshots: BTreeMap<Epoch, (i64, Vec<u8>)>,
     pub retired: Vec<Run>,
-    abandoned: BTreeMap<Epoch, Epoch>,
+    snapshot_names: HashSet<Vec<u8>>,
+    /// Each rollback, as the log has it. A later one may take in earlier ones.
+    rollbacks: BTreeMap<Epoch, Epoch>,
+    abandoned: RangeSet<Epoch>,
     scrubbed: Option<Fact>,
     /// The facts are no longer those in the log.
     pub changed: bool,
@@ -58,7 +62,7 @@ impl Catalog {
             let remedy = Remedy::Salvage("keep the facts that are possible");
             catalog.amend("the catalog is missing, or says something impossible", remedy, findings);
         }
-        let named = catalog.snapshots.keys().chain(catalog.abandoned.values()).max();
+        let named = catalog.snapshots.keys().chain(catalog.rollbacks.values()).max();
         if let Some(&newest) = named {
             catalog.reach(Epoch(newest.0 + 1), findings);
         }
@@ -76,11 +80,13 @@ impl Catalog {
                 return mirrored;
             }
             Fact::Abandoned { after, through } if after <= through && through < Epoch::LAST => {
-                self.abandoned.insert(after, through);
+                self.rollbacks.insert(after, through);
+                self.abandoned.push(Epoch(after.0 + 1)..Epoch(through.0 + 1));
             }
             Fact::Snapshot { epoch, created, name }
                 if epoch < Epoch::LAST && !self.is_abandoned(epoch) && self.is_new_name(&name) =>
             {
+                self.snapshot_names.insert(name.clone());
                 self.snapshots.insert(epoch, (created, name));
             }
             Fact::Retired(run) if run.first.0 + run.count <= layout.pages => self.retired.push(run),
@@ -96,7 +102,7 @@ impl Catalog {
         (1..=MAX_NAME).contains(&name.len())
             && !matches!(name, b"." | b"..")
             && !name.iter().any(|byte| b"/\0".contains(byte))
-            && self.snapshots.values().all(|(_, other)| other != name)
+            && !self.snapshot_names.contains(name)
     }
 
     pub fn amend(&mut self, what: impl Into<String>, remedy: Remedy, findings: &mut Findings) {
@@ -115,7 +121,7 @@ impl Catalog {
 
     /// Whether a rollback has taken back what happened in `epoch`.
     pub fn is_abandoned(&self, epoch: Epoch) -> bool {
-        self.abandoned.range(..epoch).any(|(_, &through)| epoch <= through)
+        self.abandoned.contains(epoch)
     }
 
     /// The oldest snapshot that sees something with this `life`.
@@ -142,7 +148,7 @@ impl Catalog {
         let snapshots = (self.snapshots.clone().into_iter())
             .map(|(epoch, (created, name))| Fact::Snapshot { epoch, created, name });
         let rollbacks =
-            self.abandoned.iter().map(|(&after, &through)| Fact::Abandoned { after, through });
+            self.rollbacks.iter().map(|(&after, &through)| Fact::Abandoned { after, through });
         let retired = self.retired.iter().copied().map(Fact::Retired);
         let facts = groups.chain(snapshots).chain(rollbacks).chain(retired);
         let facts = facts.chain(self.scrubbed.clone()).chain([Fact::Epoch(self.epoch)]);

@@ -2,6 +2,7 @@
 
 use crate::findings::Remedy;
 use crate::inode::Inode;
+use crate::range_set::RangeSet;
 use crate::survey::Survey;
 use crate::{ProblemKind, chain::Slot, data};
 use pmfs_core::format::*;
@@ -166,14 +167,11 @@ impl<'a> Checkpoint<'a> {
             *surplus.entry(page).or_default() -= 1;
             kept_for.entry(page).or_default().push(seen_by);
         }
-        kept_for.values_mut().for_each(|ranges| ranges.sort_unstable_by_key(|range| range.start));
+        let kept_for: BTreeMap<_, _> =
+            kept_for.into_iter().map(|(page, ranges)| (page, RangeSet::of(ranges))).collect();
         for (page, life) in &survey.graves {
             let needed = timeline.witnesses(life.clone());
-            let extend = |reached: usize, kept: &Range<usize>| {
-                if kept.contains(&reached) { kept.end } else { reached }
-            };
-            let is_covered =
-                kept_for.get(page).into_iter().flatten().fold(needed.start, extend) >= needed.end;
+            let is_covered = kept_for.get(page).is_some_and(|kept| kept.covers(&needed));
             require(is_covered, || {
                 format!("forgets that a snapshot holds {:#x}", page.address().0)
             })?;

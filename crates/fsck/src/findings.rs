@@ -2,6 +2,7 @@
 
 use crate::{Problem, ProblemKind, Report};
 use pmfs_core::format::{Address, Page};
+use std::collections::HashSet;
 
 /// Restores one copy of something from another. It changes nothing that the pool says.
 pub enum Mend {
@@ -40,6 +41,7 @@ pub struct Findings {
     /// Some metadata is lost.
     pub salvages: bool,
     copies: bool,
+    mended_data: HashSet<(Page, u32)>,
 }
 
 impl Findings {
@@ -68,6 +70,13 @@ impl Findings {
             Problem { kind, inode, path: None, description, remedy, loses_data, repaired: false };
         self.problems.push(problem);
         self.problems.last_mut()
+    }
+
+    /// One mend serves every reference to the page.
+    pub fn mend_data(&mut self, page: Page, crc: u32) {
+        if self.mended_data.insert((page, crc)) {
+            self.mends.push(Mend::Data { page, crc });
+        }
     }
 
     /// Whether a repair has anything to do.

@@ -2,8 +2,10 @@
 
 use crate::ProblemKind;
 use crate::chain::{Slot, Walker};
+use crate::entry::Change;
 use crate::findings::{Findings, Mend, Remedy};
 use crate::{lanes::Lanes, log::Log, superblock};
+use pmfs_core::Kind;
 use pmfs_core::format::*;
 use pmfs_core::raw::Volume;
 use std::collections::BTreeMap;
@@ -89,6 +91,12 @@ impl Inode {
             findings.add(kind, Some(self.slot.ino), what, remedy);
         }
         (self.rewrite, self.salvaged) = (true, true);
+    }
+
+    /// Known once the log has been replayed. A free slot has none.
+    pub fn kind(&self) -> Option<Kind> {
+        let Change::Born(born) = self.log.entries.first()?.change()? else { return None };
+        Kind::from_mode(born.mode.get())
     }
 
     /// The count of opens in the newest identity that it uses.

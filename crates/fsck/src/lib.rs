@@ -7,6 +7,7 @@
 //! exactly what a repair does, and a repair only stores the result.
 #![forbid(unsafe_code)]
 
+mod audit;
 mod catalog;
 mod chain;
 mod checkpoint;
@@ -18,6 +19,7 @@ mod lanes;
 mod log;
 mod namespace;
 mod ownership;
+mod range_set;
 mod repair;
 mod replay;
 mod report;
@@ -25,6 +27,8 @@ mod space;
 mod superblock;
 mod survey;
 mod tree;
+mod verifier;
+mod view;
 
 pub use report::{Problem, ProblemKind, Report, Status};
 
@@ -49,8 +53,8 @@ pub struct Options {
 
 /// Checks the pool on `devices`.
 ///
-/// `progress` gets the bytes done and their total, which grows once the logs have been read. A
-/// repair is followed by another check, and only what that no longer finds counts as repaired.
+/// `progress` gets the bytes done and their total, which grows as the logs and snapshots are read.
+/// A repair is followed by another check, and only what that no longer finds counts as repaired.
 /// An interrupted repair loses nothing: run it again.
 ///
 /// # Errors

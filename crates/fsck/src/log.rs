@@ -88,13 +88,17 @@ impl Log {
         Vec::new()
     }
 
-    /// The bytes of every page that an entry names, whether or not a later one replaces it.
+    /// Every page that an entry names, whether or not a later one replaces it.
+    pub fn recorded_pages(&self) -> impl Iterator<Item = Page> {
+        let records = self.entries.iter().flat_map(|entry| match entry.change() {
+            Some(Change::Pages(_, records)) => records,
+            _ => &[],
+        });
+        records.map(|record| page_of(record).0)
+    }
+
     pub fn recorded_bytes(&self) -> usize {
-        let pages = |entry: &Entry| match entry.change() {
-            Some(Change::Pages(_, records)) => records.len(),
-            _ => 0,
-        };
-        self.entries.iter().map(pages).sum::<usize>() * PAGE_SIZE
+        self.recorded_pages().count() * PAGE_SIZE
     }
 
     pub fn pages(&self) -> impl Iterator<Item = Page> {

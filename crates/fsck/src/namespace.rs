@@ -2,15 +2,15 @@
 
 use crate::entry::{Change, Child, Entry};
 use crate::inode::Inode;
-use pmfs_core::Kind;
-use pmfs_core::format::Epoch;
+use pmfs_core::format::{Epoch, ROOT_INO};
+use pmfs_core::{Kind, SNAPSHOTS_DIR};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub type Name = Rc<[u8]>;
 
 /// The part of an inode that the tree is made of.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Vertex {
     /// How many entries of the log it reflects.
     applied: usize,
@@ -19,6 +19,7 @@ pub struct Vertex {
     pub links: u32,
     pub parent_or_device: u64,
     pub names: BTreeMap<Name, Child>,
+    subdirectories: u32,
     /// What the current walk has found: how many names it has, and the first of them.
     pub times_named: u32,
     pub found_at: Option<(u64, Name)>,
@@ -29,11 +30,14 @@ pub struct Vertex {
 impl Vertex {
     /// Applies the entries up to the end of `epoch`.
     pub fn advance(&mut self, inode: &Inode, epoch: Epoch) {
-        for entry in
-            inode.log.entries[self.applied..].iter().take_while(|entry| entry.epoch <= epoch)
-        {
+        while let Some(entry) = self.next_entry(inode, epoch) {
             self.apply(entry);
         }
+    }
+
+    /// The first entry that it does not reflect, if `epoch` sees that.
+    pub fn next_entry<'a>(&self, inode: &'a Inode, epoch: Epoch) -> Option<&'a Entry> {
+        inode.log.entries.get(self.applied).filter(|entry| entry.epoch <= epoch)
     }
 
     /// Puts `entry` in the log at the point reached, so that later epochs see it too.
@@ -43,7 +47,7 @@ impl Vertex {
         inode.rewrite = true;
     }
 
-    fn apply(&mut self, entry: &Entry) {
+    pub fn apply(&mut self, entry: &Entry) {
         self.applied += 1;
         let (links, parent_or_device) = match entry.change() {
             Some(Change::Born(born)) => {
@@ -69,6 +73,7 @@ impl Vertex {
     fn count_subdirectories(&mut self, added: Option<Child>, removed: Option<Child>) {
         let count =
             |child: Option<Child>| u32::from(child.is_some_and(|it| it.kind == Kind::Directory));
+        self.subdirectories = self.subdirectories + count(added) - count(removed);
         self.links = self.links.saturating_add(count(added)).saturating_sub(count(removed));
     }
 
@@ -76,13 +81,25 @@ impl Vertex {
         self.kind == Some(Kind::Directory)
     }
 
+    /// The link count that its names call for.
+    pub fn links_as_directory(&self) -> u32 {
+        2 + self.subdirectories
+    }
+
     /// The link count and parent that the walk has found for it.
     pub fn expected(&self, ino: u64) -> (u32, u64) {
         if !self.is_directory() {
             return (self.times_named, self.parent_or_device);
         }
-        let subdirectories =
-            self.names.values().filter(|child| child.kind == Kind::Directory).count();
-        (2 + subdirectories as u32, self.found_at.as_ref().map_or(ino, |&(parent, _)| parent))
+        (self.links_as_directory(), self.found_at.as_ref().map_or(ino, |&(parent, _)| parent))
     }
+}
+
+pub fn is_reserved(directory: u64, name: &[u8]) -> bool {
+    directory == ROOT_INO && name == SNAPSHOTS_DIR
+}
+
+/// Whether it is a name that lost+found could have given to the inode.
+pub fn is_adoptive_name(name: &[u8], ino: u64) -> bool {
+    name.split(|&byte| byte == b'.').next() == Some(format!("#{ino}").as_bytes())
 }

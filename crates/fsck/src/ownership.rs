@@ -5,11 +5,12 @@
 
 use crate::ProblemKind;
 use crate::catalog::group_pages;
-use crate::data::{self, Health};
-use crate::findings::{Mend, Remedy};
+use crate::data::Health;
+use crate::findings::Remedy;
 use crate::inode::Inode;
 use crate::replay::{Reference, replay};
 use crate::survey::{Meter, Survey};
+use crate::verifier::Verifier;
 use pmfs_core::Escaped;
 use pmfs_core::format::*;
 use pmfs_core::raw::Volume;
@@ -23,6 +24,7 @@ impl Survey {
     pub fn check_pages(&mut self, volume: &Volume, meter: &mut Meter<'_>) {
         let idle_groups = self.claim_metadata();
         let mut inodes = std::mem::take(&mut self.inodes);
+        let mut verifier = Verifier::new(volume, &inodes);
         let mut exclusive = Vec::new();
         meter.expect(inodes.values().map(|inode| inode.log.recorded_bytes()).sum());
         for inode in inodes.values_mut() {
@@ -30,7 +32,7 @@ impl Survey {
             let (none, findings) = (&BTreeSet::new(), &mut self.findings);
             let references = replay(inode, &self.catalog, &volume.layout, none, findings);
             meter.advance(recorded - references.len() * PAGE_SIZE);
-            let unwanted = self.check_references(volume, inode, &references, meter);
+            let unwanted = self.check_references(&mut verifier, inode, &references, meter);
             for reference in references {
                 if unwanted.contains(&(reference.index, reference.page)) {
                     continue;
@@ -85,7 +87,7 @@ impl Survey {
     /// Verifies a file's pages, and returns those that it must give up.
     fn check_references(
         &mut self,
-        volume: &Volume,
+        verifier: &mut Verifier<'_>,
         inode: &Inode,
         references: &[Reference],
         meter: &mut Meter<'_>,
@@ -95,7 +97,7 @@ impl Survey {
         for reference in references {
             let Reference { index, page, crc, .. } = *reference;
             let is_written = reference.state == page_state::WRITTEN;
-            let health = is_written.then(|| data::examine(volume, page, crc));
+            let health = is_written.then(|| verifier.health(page, crc));
             meter.advance(PAGE_SIZE);
             // A damaged log may have lost the entry that gave the page away.
             let needs_proof = inode.salvaged || self.space.holds_metadata(page);
@@ -104,7 +106,7 @@ impl Survey {
             {
                 unwanted.insert((index, page));
             } else if health == Some(Health::Mendable) {
-                self.findings.mends.push(Mend::Data { page, crc });
+                self.findings.mend_data(page, crc);
                 mendable += usize::from(!reference.unfinished);
             } else if health == Some(Health::Lost) {
                 let is_past = reference.life.end != Inode::ALIVE;

@@ -48,7 +48,7 @@ impl Survey {
         let mut survey = Survey::read_logs(volume, unlisted, &mut meter);
         survey.check_counters(volume);
         survey.check_pages(volume, &mut meter);
-        survey.counts = tree::check(&mut survey, volume);
+        survey.counts = tree::check(&mut survey, volume, &mut meter);
         if superblock::is_closed(&volume.superblock) && !survey.findings.rewrites {
             checkpoint::check(&mut survey, volume);
         }
@@ -176,6 +176,12 @@ impl Meter<'_> {
 
     pub fn expect(&mut self, bytes: usize) {
         self.total += bytes as u64;
+    }
+
+    /// Counts work that could not be foreseen.
+    pub fn add(&mut self, bytes: usize) {
+        self.expect(bytes);
+        self.advance(bytes);
     }
 
     pub fn advance(&mut self, bytes: usize) {

@@ -1,21 +1,26 @@
-//! Walks the tree of each snapshot, oldest first, and then that of the present.
+//! Checks the tree of each snapshot, oldest first, and then that of the present. A snapshot is
+//! walked only if the [`Audit`] cannot pass it, or the report needs a path from it.
 //!
 //! A remedy is an entry put into a log in the epoch being walked. Later trees inherit it, so a
 //! problem is reported once, in the first tree that has it.
 
 use crate::ProblemKind;
+use crate::audit::Audit;
 use crate::entry::{Child, Entry};
 use crate::findings::Remedy;
-use crate::namespace::{Name, Vertex};
-use crate::survey::Survey;
-use pmfs_core::format::{Epoch, ROOT_INO};
+use crate::namespace::{Name, Vertex, is_adoptive_name, is_reserved};
+use crate::survey::{Meter, Survey};
+use crate::view::{self, View};
+use pmfs_core::format::{Epoch, LINE_SIZE, ROOT_INO};
 use pmfs_core::raw::Volume;
-use pmfs_core::{Escaped, Kind, SNAPSHOTS_DIR};
+use pmfs_core::{Escaped, Kind};
 use std::collections::{BTreeMap, HashSet};
 
 const LOST_AND_FOUND: &str = "lost+found";
 /// A reported path is cut after this many names.
 const MAX_DEPTH: usize = 128;
+/// The progress that one entry or inode of a snapshot stands for.
+const STEP_BYTES: usize = LINE_SIZE;
 
 struct Tree<'a> {
     survey: &'a mut Survey,
@@ -24,35 +29,64 @@ struct Tree<'a> {
     epoch: Epoch,
     /// The path of the tree's root.
     prefix: String,
+    /// How many problems were found before any tree was walked, and so came without a path.
+    pathless: usize,
 }
 
 /// Returns how many inodes the present tree has, and how many of them are directories.
-pub fn check(survey: &mut Survey, volume: &Volume) -> (u64, u64) {
-    let snapshots = survey.catalog.snapshots.iter();
-    let path = |name| format!("/{}/{}", Escaped(SNAPSHOTS_DIR), Escaped(name));
-    let mut views: Vec<_> = snapshots.map(|(&epoch, (_, name))| (epoch, path(name))).collect();
-    views.push((survey.catalog.epoch, String::new()));
-
+pub fn check(survey: &mut Survey, volume: &Volume, meter: &mut Meter<'_>) -> (u64, u64) {
+    let views = view::all(survey);
     let vertices = survey.inodes.keys().map(|&ino| (ino, Vertex::default())).collect();
-    let mut tree = Tree { survey, volume, vertices, epoch: Epoch::FIRST, prefix: String::new() };
-    let about_inodes = tree.survey.findings.problems.len();
-    for view in views {
-        (tree.epoch, tree.prefix) = view;
-        for (vertex, inode) in tree.vertices.values_mut().zip(tree.survey.inodes.values()) {
-            vertex.advance(inode, tree.epoch);
-            (vertex.times_named, vertex.found_at) = (u32::from(inode.slot.ino == ROOT_INO), None);
+    let pathless = survey.findings.problems.len();
+    let mut tree =
+        Tree { survey, volume, vertices, epoch: Epoch::FIRST, prefix: String::new(), pathless };
+
+    let mut rest = &views[..];
+    while let Some((_present, snapshots)) = rest.split_last() {
+        let sound = tree.audit(snapshots, meter);
+        // The next tree may be the one in which an inode with a problem loses its name.
+        let first = if pathless > 0 { sound.saturating_sub(1) } else { sound };
+        for (index, view) in rest[..=sound].iter().enumerate().skip(first) {
+            tree.check_view(view);
+            if index < snapshots.len() {
+                meter.add(tree.vertices.len() * STEP_BYTES);
+            }
         }
-        tree.walk(ROOT_INO);
-        tree.name_problems(about_inodes);
-        tree.adopt_orphans();
-        tree.name_problems(about_inodes);
-        tree.check_links();
+        rest = &rest[sound + 1..];
     }
     let alive = || tree.vertices.values().filter(|vertex| vertex.is_alive);
     (alive().count() as u64, alive().filter(|vertex| vertex.is_directory()).count() as u64)
 }
 
 impl Tree<'_> {
+    /// How many of the next `snapshots` in a row need no walk.
+    fn audit(&self, snapshots: &[View], meter: &mut Meter<'_>) -> usize {
+        let mut audit = None;
+        let passes = |view: &&View| {
+            let start = || Audit::new(&self.survey.inodes, self.vertices.clone());
+            let audit = audit.get_or_insert_with(start);
+            let passes = audit.passes(view.epoch, &view.changed);
+            meter.add(std::mem::take(&mut audit.steps) * STEP_BYTES);
+            passes
+        };
+        snapshots.iter().take_while(|view| !view.names_a_problem).take_while(passes).count()
+    }
+
+    /// Walks one whole tree, and puts it right.
+    fn check_view(&mut self, view: &View) {
+        self.epoch = view.epoch;
+        self.prefix.clone_from(&view.prefix);
+        for (vertex, inode) in self.vertices.values_mut().zip(self.survey.inodes.values()) {
+            vertex.advance(inode, view.epoch);
+            (vertex.times_named, vertex.found_at) = (u32::from(inode.slot.ino == ROOT_INO), None);
+        }
+        self.walk(ROOT_INO);
+        self.name_problems();
+        self.adopt_orphans();
+        self.name_problems();
+        self.check_links();
+    }
+
     fn vertex(&mut self, ino: u64) -> &mut Vertex {
         self.vertices.entry(ino).or_default()
     }
@@ -103,7 +137,7 @@ impl Tree<'_> {
             }
             return removal();
         };
-        if parent == ROOT_INO && **name == *SNAPSHOTS_DIR {
+        if is_reserved(parent, name) {
             self.report_name(parent, name, "the name is reserved", Remedy::Rewrite("remove it"));
             return removal();
         } else if kind == Kind::Directory && vertex.times_named > 0 {
@@ -206,9 +240,9 @@ impl Tree<'_> {
         }
     }
 
-    /// Gives each of the first `count` problems the newest path that its inode had by itself.
-    fn name_problems(&mut self, count: usize) {
-        for index in 0..count {
+    /// Gives each problem that came without one the newest path that its inode had by itself.
+    fn name_problems(&mut self) {
+        for index in 0..self.pathless {
             let problem = &self.survey.findings.problems[index];
             let is_adopted =
                 |ino: &u64| self.vertices.get(ino).is_some_and(|vertex| vertex.adopted);
@@ -236,8 +270,4 @@ impl Tree<'_> {
 /// `name`, `name.1`, `name.2` and so on.
 fn variants(name: &str) -> impl Iterator<Item = String> {
     std::iter::once(name.to_string()).chain((1u64..).map(move |number| format!("{name}.{number}")))
-}
-
-fn is_adoptive_name(name: &[u8], ino: u64) -> bool {
-    name.split(|&byte| byte == b'.').next() == Some(format!("#{ino}").as_bytes())
 }

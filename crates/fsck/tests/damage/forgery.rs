@@ -166,7 +166,7 @@ fn point_at(entry: &Mirrored, image: &Image, word: u64) {
     entry.forge_at(image, offset, |record: &mut PageRecord| record.address_and_state = word.into());
 }
 
-fn rename_to(entry: &Mirrored, image: &Image, node: Node, kind: Kind) {
+pub fn rename_to(entry: &Mirrored, image: &Image, node: Node, kind: Kind) {
     entry.forge(image, |add: &mut AddName| {
         add.kind_and_ino = ((kind as u64) << KIND_SHIFT | node.ino).into();
         add.generation = node.generation.into();

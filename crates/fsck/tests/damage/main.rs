@@ -10,7 +10,9 @@ mod image;
 mod sample;
 
 mod bad_media;
+mod cost;
 mod forgery;
+mod history;
 mod interrupted;
 mod random;
 mod redundancy;

@@ -30,6 +30,16 @@ impl Shape {
 
     /// A pool that `fill` has worked on.
     pub fn with(self, fill: impl FnOnce(&Pool)) -> Sample {
+        let mut contents = None;
+        let image = self.image(|pool| {
+            fill(pool);
+            contents = Some(Contents::of(pool));
+        });
+        Sample { image, contents: contents.unwrap() }
+    }
+
+    /// The same without its contents, which repeat the whole tree for each snapshot.
+    pub fn image(self, fill: impl FnOnce(&Pool)) -> Image {
         let chunks = if self.chunk_size == MIN_CHUNK_SIZE { 24 } else { 8 };
         let chunks = if self.protection == Protection::Mirror { 2 * chunks } else { chunks };
         let size = chunks * self.chunk_size as usize / self.members;
@@ -45,14 +55,13 @@ impl Shape {
         Pool::format(&devices(&members), &options).unwrap();
         let pool = Pool::open(&devices(&members), &quiet()).unwrap();
         fill(&pool);
-        let contents = Contents::of(&pool);
         if self.crashed {
             pool.abandon()
         } else {
             pool.close().unwrap()
         }
         drop(pool);
-        Sample { image: Image::of(members), contents }
+        Image::of(members)
     }
 
     pub fn sample(self) -> Sample {
