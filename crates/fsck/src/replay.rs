@@ -8,6 +8,7 @@ use crate::inode::Inode;
 use pmfs_core::format::*;
 use pmfs_core::raw::Layout;
 use pmfs_core::{Kind, MAX_SYMLINK};
+use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -202,13 +203,18 @@ impl<'a> Replay<'a> {
 
     fn set_page(&mut self, mut new: Reference) {
         self.inline.retain(|&index| index != new.index);
-        match self.pages.remove(&new.index) {
+        match self.pages.entry(new.index) {
+            Vacant(place) => _ = place.insert(new),
             // The same page in a new state is still the same reference.
-            Some(old) if old.page == new.page => new.life = old.life,
-            Some(old) => self.end(old, self.epoch),
-            None => {}
+            Occupied(mut old) if old.get().page == new.page => {
+                new.life = old.get().life.clone();
+                old.insert(new);
+            }
+            Occupied(mut old) => {
+                let old = old.insert(new);
+                self.end(old, self.epoch);
+            }
         }
-        self.pages.insert(new.index, new);
     }
 
     fn punch(&mut self, indexes: Range<u64>) {

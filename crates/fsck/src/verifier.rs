@@ -10,8 +10,12 @@ pub struct Verifier<'a> {
     volume: &'a Volume,
     /// The pages that several records name. No other is asked about twice, or worth remembering.
     repeated: PageSet,
+    /// For each word of `repeated`, how many pages the words before it have.
+    ranks: Vec<u32>,
+    /// For each repeated page, the checksum that it was first examined against, and the outcome.
+    known: Vec<Option<(u32, Health)>>,
     /// References may disagree about a page's checksum, and each is judged by its own.
-    known: HashMap<(Page, u32), Health>,
+    dissenting: HashMap<(Page, u32), Health>,
 }
 
 impl<'a> Verifier<'a> {
@@ -25,15 +29,26 @@ impl<'a> Verifier<'a> {
             }
             seen.insert(page);
         }
-        Verifier { volume, repeated, known: HashMap::new() }
+        let (mut ranks, mut count) = (Vec::with_capacity(repeated.0.len()), 0);
+        for word in &repeated.0 {
+            ranks.push(count);
+            count += word.count_ones();
+        }
+        let known = vec![None; count as usize];
+        Verifier { volume, repeated, ranks, known, dissenting: HashMap::new() }
     }
 
     pub fn health(&mut self, page: Page, crc: u32) -> Health {
         let examine = || data::examine(self.volume, page, crc);
-        if self.repeated.contains(page) {
-            *self.known.entry((page, crc)).or_insert_with(examine)
-        } else {
-            examine()
+        if !self.repeated.contains(page) {
+            return examine();
+        }
+        let word = page.0 as usize / 64;
+        let earlier_in_word = self.repeated.0[word] & ((1 << (page.0 % 64)) - 1);
+        let rank = self.ranks[word] + earlier_in_word.count_ones();
+        match *self.known[rank as usize].get_or_insert_with(|| (crc, examine())) {
+            (first, health) if first == crc => health,
+            _ => *self.dissenting.entry((page, crc)).or_insert_with(examine),
         }
     }
 }
