@@ -1,12 +1,12 @@
 //! One member of a tree, described without regard to where it comes from or goes.
 
-use std::fmt;
 use std::io::{self, Read};
 use std::ops::Range;
 
-use pmfs_core::{Escaped, Kind, Time};
+use pmfs_core::{Kind, Time};
 
 use super::BUFFER_SIZE;
+use super::path::TreePath;
 use super::xattr::Xattr;
 
 pub const SET_ID_BITS: u32 = 0o6000;
@@ -132,55 +132,5 @@ impl<F: FnMut(u64, &mut [u8]) -> io::Result<usize>> Read for Gather<F> {
             self.remaining.pop();
         }
         Ok(read)
-    }
-}
-
-/// A path below the top of a tree. No name in it is empty, `.` or `..`, so it cannot lead out.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TreePath(Vec<u8>);
-
-impl TreePath {
-    /// Reads a path as tar does: a leading `/` means the top of the tree.
-    pub fn parse(text: &[u8]) -> io::Result<Self> {
-        let mut path = Self::default();
-        for name in text.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")) {
-            path.push(name)?;
-        }
-        Ok(path)
-    }
-
-    pub fn push(&mut self, name: &[u8]) -> io::Result<()> {
-        if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
-            let message = format!("refused: \"{}\" could lead out of the tree", Escaped(name));
-            return Err(io::Error::other(message));
-        }
-        if !self.0.is_empty() {
-            self.0.push(b'/');
-        }
-        self.0.extend_from_slice(name);
-        Ok(())
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
-    }
-
-    /// The parent and the last name. The top of the tree has neither.
-    pub fn split(&self) -> io::Result<(TreePath, &[u8])> {
-        match self.0.iter().rposition(|&byte| byte == b'/') {
-            Some(slash) => Ok((Self(self.0[..slash].to_vec()), &self.0[slash + 1..])),
-            None if self.0.is_empty() => Err(io::ErrorKind::IsADirectory.into()),
-            None => Ok((Self::default(), &self.0)),
-        }
-    }
-}
-
-impl fmt::Display for TreePath {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.0.is_empty() { f.write_str(".") } else { Escaped(&self.0).fmt(f) }
     }
 }

@@ -5,6 +5,7 @@
 
 mod entry;
 pub mod host;
+mod path;
 pub mod pool;
 pub mod tar;
 mod walk;
@@ -19,7 +20,8 @@ use serde::Serialize;
 
 use crate::output::{self, Format, count, size};
 use crate::progress;
-use entry::{Attributes, Body, Entry, TreePath};
+use entry::{Attributes, Body, Entry};
+use path::TreePath;
 pub use walk::walk;
 use xattr::Xattr;
 
@@ -33,6 +35,10 @@ pub trait Sink {
 
     /// Whether there is a way to represent a socket.
     const HOLDS_SOCKETS: bool = true;
+
+    /// Whether a sealed directory can bar the way to those below it. Such a sink must be given
+    /// parents before their children, and each directory once.
+    const ENFORCES_MODES: bool = false;
 
     /// Why an entry with this body must do without the attribute, if it must.
     fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str>;
@@ -151,9 +157,11 @@ impl<S: Sink> Copier<S> {
     }
 
     pub fn finish(mut self) -> Result<Summary> {
-        // Children before their parents. The sort is stable: of two entries for one directory,
-        // the later wins.
-        self.unsealed.sort_by(|(a, _), (b, _)| b.cmp(a));
+        // Children before their parents, where that matters. Elsewhere the order stays, so that
+        // of two entries for one directory the later wins.
+        if S::ENFORCES_MODES {
+            self.unsealed.reverse();
+        }
         for (directory, attributes) in std::mem::take(&mut self.unsealed) {
             if let Err(error) = self.sink.seal(&directory, &attributes) {
                 self.fail(directory, error);

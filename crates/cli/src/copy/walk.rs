@@ -5,7 +5,8 @@ use std::io::{self, Read};
 
 use anyhow::Result;
 
-use super::entry::{Attributes, Body, Entry, Layout, TreePath};
+use super::entry::{Attributes, Body, Entry, Layout};
+use super::path::TreePath;
 use super::{Copier, Sink};
 
 /// A source whose members can be visited in any order.
@@ -14,9 +15,9 @@ pub trait Tree {
 
     fn top(&self) -> Self::Handle;
     fn children(&mut self, directory: &Self::Handle) -> io::Result<Vec<(Vec<u8>, Self::Handle)>>;
-    fn inspect(&self, member: &Self::Handle) -> io::Result<Member>;
+    fn inspect(&mut self, member: &Self::Handle) -> io::Result<Member>;
     /// The file's runs, back to back.
-    fn open(&self, file: &Self::Handle, layout: &Layout) -> io::Result<Box<dyn Read>>;
+    fn open(&mut self, file: &Self::Handle, layout: &Layout) -> io::Result<Box<dyn Read>>;
 
     /// Why the inode with this identity must not be copied, if there is a reason.
     fn excludes(&self, _identity: Identity) -> Option<&'static str> {
@@ -78,7 +79,7 @@ impl<T: Tree, S: Sink> Walk<'_, T, S> {
         Ok(())
     }
 
-    fn open(&self, handle: &T::Handle) -> io::Result<(Member, Box<dyn Read>)> {
+    fn open(&mut self, handle: &T::Handle) -> io::Result<(Member, Box<dyn Read>)> {
         let mut member = self.tree.inspect(handle)?;
         if let Some(first_name) = self.first_names.get(&member.identity) {
             member.body = Body::HardLink(first_name.clone());
@@ -94,9 +95,8 @@ impl<T: Tree, S: Sink> Walk<'_, T, S> {
         let mut children = self.tree.children(directory)?;
         children.sort_unstable_by(|(a, _), (b, _)| b.cmp(a));
         for (name, handle) in children {
-            let mut child = path.clone();
-            match child.push(&name) {
-                Ok(()) => self.pending.push((child, handle)),
+            match path.join(&name) {
+                Ok(child) => self.pending.push((child, handle)),
                 Err(error) => self.copier.fail(path, error),
             }
         }

@@ -1,5 +1,6 @@
 //! A directory of the host, as a source and as a sink.
 
+mod cursor;
 mod sink;
 mod source;
 

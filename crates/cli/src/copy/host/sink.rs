@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -13,17 +13,19 @@ use pmfs_core::Time;
 use rustix::fs::{self as sys, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
+use super::cursor::{Cursor, handle};
 use crate::copy::Sink;
-use crate::copy::entry::{Attributes, Body, Entry, Layout, SET_ID_BITS, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry, Layout, SET_ID_BITS};
+use crate::copy::path::TreePath;
 use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Xattr};
 
 /// What is being built stays private until it has its own owner and mode.
 const PRIVATE: Mode = Mode::RWXU;
 
 pub struct HostSink {
-    top: OwnedFd,
-    /// The directory last added to.
-    current: (TreePath, OwnedFd),
+    cursor: Cursor,
+    /// Finds the files that hard links name, which may lie far from the links.
+    link_cursor: Cursor,
 }
 
 impl HostSink {
@@ -33,43 +35,35 @@ impl HostSink {
             let message = "it is not empty; name a new or empty directory";
             return Err(io::Error::new(ErrorKind::DirectoryNotEmpty, message));
         }
-        let top = OwnedFd::from(File::open(target)?);
+        let top = File::open(target)?;
         // The target's own ACLs would pass to everything in it. Mostly there are none to remove.
         for acl in [ACCESS_ACL, DEFAULT_ACL] {
             let _ = sys::fremovexattr(&top, acl);
         }
-        Ok(Self { current: (TreePath::default(), top.try_clone()?), top })
-    }
-
-    fn find(&self, path: &TreePath) -> io::Result<OwnedFd> {
-        path.names().try_fold(self.top.try_clone()?, |parent, name| handle(&parent, name))
+        Ok(Self { link_cursor: Cursor::new(top.try_clone()?), cursor: Cursor::new(top) })
     }
 }
 
 impl Sink for HostSink {
+    const ENFORCES_MODES: bool = true;
+
     fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str> {
         xattr.linux_objection(body)
     }
 
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
-        if matches!(entry.body, Body::Directory) && entry.path == TreePath::default() {
+        if matches!(entry.body, Body::Directory) && entry.path.is_top() {
             return Ok(());
         }
-        let (parent, name) = entry.path.split()?;
-        if self.current.0 != parent {
-            let directory = self.find(&parent)?;
-            self.current = (parent, directory);
-        }
-        let parent = &self.current.1;
+        let (parent, name) = self.cursor.locate(&entry.path)?;
 
         let added = match &entry.body {
             Body::Directory => return Ok(sys::mkdirat(parent, name, PRIVATE)?),
             Body::HardLink(first) => {
-                let (first_parent, first_name) = first.split()?;
-                let first_parent = self.find(&first_parent)?;
+                let (first_parent, first_name) = self.link_cursor.locate(first)?;
                 return Ok(sys::linkat(first_parent, first_name, parent, name, AtFlags::empty())?);
             }
-            Body::File(layout) => add_file(parent, name, layout, data)?.into(),
+            Body::File(layout) => add_file(parent, name, layout, data)?,
             Body::Symlink(target) => {
                 sys::symlinkat(&target[..], parent, name)?;
                 handle(parent, name)?
@@ -84,22 +78,17 @@ impl Sink for HostSink {
     }
 
     fn seal(&mut self, directory: &TreePath, attributes: &Attributes) -> io::Result<()> {
-        set_attributes(&self.find(directory)?, attributes, false)
+        let (parent, name) = self.cursor.locate(directory)?;
+        set_attributes(&handle(parent, name)?, attributes, false)
     }
 
     fn finish(self) -> io::Result<()> {
-        Ok(sys::syncfs(&self.top)?)
+        Ok(sys::syncfs(self.cursor.top())?)
     }
 }
 
-/// A descriptor of the name itself, be it a link or a device.
-fn handle(parent: &OwnedFd, name: &[u8]) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(sys::openat(parent, name, flags, Mode::empty())?)
-}
-
 fn add_file(
-    parent: &OwnedFd,
+    parent: BorrowedFd,
     name: &[u8],
     layout: &Layout,
     data: &mut dyn Read,
@@ -117,7 +106,7 @@ fn add_file(
 
 /// The order matters: a new owner clears set-id bits and capabilities, and a mode or an ACL may
 /// take away the right to set other attributes.
-fn set_attributes(inode: &OwnedFd, attributes: &Attributes, is_symlink: bool) -> io::Result<()> {
+fn set_attributes(inode: &File, attributes: &Attributes, is_symlink: bool) -> io::Result<()> {
     // Most calls refuse an O_PATH descriptor, but accept its name in /proc.
     let path = format!("/proc/self/fd/{}", inode.as_raw_fd());
 

@@ -1,22 +1,32 @@
 //! Reads a tree from a directory of the host.
+//!
+//! Every name is resolved from a descriptor of its parent, so no path is too long.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use pmfs_core::{Kind, MAX_XATTR_VALUE, Time};
 use rustix::buffer::{SpareCapacity, spare_capacity};
-use rustix::fs::{Mode, OFlags, SeekFrom, lgetxattr, llistxattr, seek};
+use rustix::fs::{Dir, Mode, OFlags, SeekFrom, lgetxattr, llistxattr, openat, readlinkat, seek};
 use rustix::io::Errno;
 
+use super::cursor::{Cursor, handle};
 use crate::copy::entry::{Attributes, Body, Layout};
+use crate::copy::path::TreePath;
 use crate::copy::walk::{Identity, Member, Tree};
 use crate::copy::xattr::Xattr;
 
+const DESCRIPTORS: &str = "/proc/self/fd";
+
 pub struct HostTree {
     top: PathBuf,
+    cursor: Cursor,
+    has_proc: bool,
     pool_files: Vec<Identity>,
 }
 
@@ -25,28 +35,52 @@ impl HostTree {
     pub fn new(top: &Path, pool_members: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
         let identity = |path| fs::metadata(path).map(|member| (member.dev(), member.ino()));
         let pool_files = pool_members.filter(|path| path.is_file()).map(identity);
-        Ok(Self { top: top.canonicalize()?, pool_files: pool_files.collect::<Result<_, _>>()? })
+        Ok(Self {
+            top: top.canonicalize()?,
+            cursor: Cursor::new(File::open(top)?),
+            has_proc: Path::new(DESCRIPTORS).is_dir(),
+            pool_files: pool_files.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// For the calls on extended attributes, which take no directory. Only /proc keeps it short.
+    fn host_path(&mut self, path: &TreePath) -> io::Result<PathBuf> {
+        if !self.has_proc {
+            return Ok(self.top.join(OsStr::from_bytes(&path.to_bytes())));
+        }
+        let (parent, name) = self.cursor.locate(path)?;
+        let parent = Path::new(DESCRIPTORS).join(parent.as_raw_fd().to_string());
+        Ok(parent.join(OsStr::from_bytes(name)))
     }
 }
 
 impl Tree for HostTree {
-    type Handle = PathBuf;
+    type Handle = TreePath;
 
-    fn top(&self) -> PathBuf {
-        self.top.clone()
+    fn top(&self) -> TreePath {
+        TreePath::default()
     }
 
-    fn children(&mut self, directory: &PathBuf) -> io::Result<Vec<(Vec<u8>, PathBuf)>> {
-        let named = |child: fs::DirEntry| (child.file_name().into_vec(), child.path());
-        fs::read_dir(directory)?.map(|child| child.map(named)).collect()
+    fn children(&mut self, directory: &TreePath) -> io::Result<Vec<(Vec<u8>, TreePath)>> {
+        let (parent, name) = self.cursor.locate(directory)?;
+        let mut children = Vec::new();
+        for child in Dir::new(open(parent, name)?)? {
+            let name = child?.file_name().to_bytes().to_vec();
+            if name != b"." && name != b".." {
+                let path = directory.join(&name)?;
+                children.push((name, path));
+            }
+        }
+        Ok(children)
     }
 
-    fn inspect(&self, path: &PathBuf) -> io::Result<Member> {
-        let stat = fs::symlink_metadata(path)?;
+    fn inspect(&mut self, path: &TreePath) -> io::Result<Member> {
+        let (parent, name) = self.cursor.locate(path)?;
+        let stat = handle(parent, name)?.metadata()?;
         let body = match Kind::from_mode(stat.mode()).ok_or(io::ErrorKind::Unsupported)? {
             Kind::Directory => Body::Directory,
-            Kind::File => Body::File(layout(&open(path)?, stat.len())?),
-            Kind::Symlink => Body::Symlink(fs::read_link(path)?.into_os_string().into_vec()),
+            Kind::File => Body::File(layout(&open(parent, name)?, stat.len())?),
+            Kind::Symlink => Body::Symlink(readlinkat(parent, name, Vec::new())?.into_bytes()),
             kind => Body::Special { kind, rdev: stat.rdev() },
         };
         let attributes = Attributes {
@@ -55,13 +89,14 @@ impl Tree for HostTree {
             gid: stat.gid(),
             accessed: Time { seconds: stat.atime(), nanos: stat.atime_nsec() as u32 },
             modified: Time { seconds: stat.mtime(), nanos: stat.mtime_nsec() as u32 },
-            xattrs: xattrs(path)?,
+            xattrs: xattrs(&self.host_path(path)?)?,
         };
         Ok(Member { identity: (stat.dev(), stat.ino()), links: stat.nlink(), attributes, body })
     }
 
-    fn open(&self, path: &PathBuf, layout: &Layout) -> io::Result<Box<dyn Read>> {
-        let file = open(path)?;
+    fn open(&mut self, path: &TreePath, layout: &Layout) -> io::Result<Box<dyn Read>> {
+        let (parent, name) = self.cursor.locate(path)?;
+        let file = open(parent, name)?;
         Ok(Box::new(layout.gather(move |offset, buffer| file.read_at(buffer, offset))))
     }
 
@@ -71,9 +106,9 @@ impl Tree for HostTree {
 }
 
 /// The flags guard against the file having become a link or a FIFO since it was listed.
-fn open(path: &Path) -> io::Result<File> {
+fn open(parent: BorrowedFd, name: &[u8]) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+    Ok(openat(parent, name, flags, Mode::empty())?.into())
 }
 
 fn layout(file: &File, size: u64) -> io::Result<Layout> {

@@ -1,5 +1,6 @@
 //! A directory in a pool, as a source and as a sink.
 
+mod cursor;
 mod importer;
 mod sink;
 mod source;

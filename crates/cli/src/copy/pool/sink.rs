@@ -8,78 +8,80 @@ use pmfs_core::{
     SetTime, SetXattr, WriteFlags,
 };
 
+use super::cursor::Cursor;
 use super::importer::{Importer, Ownership};
 use crate::copy::Sink;
-use crate::copy::entry::{Attributes, Body, Entry, Layout, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry, Layout};
+use crate::copy::path::TreePath;
 use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Xattr};
 
 pub struct PoolSink {
     pool: Pool,
-    top: Node,
     importer: Importer,
     /// The directory last added to. Only its children are ever removed, so this cannot go stale.
-    current: (TreePath, Node),
+    cursor: Cursor,
+    /// Finds the files that hard links name, which may lie far from the links, and what is sealed.
+    finder: Cursor,
 }
 
 impl PoolSink {
     pub fn new(pool: Pool, top: Node) -> io::Result<Self> {
         let importer = Importer::this_process()?;
-        Ok(Self { pool, top, importer, current: (TreePath::default(), top) })
+        Ok(Self { pool, importer, cursor: Cursor::new(top), finder: Cursor::new(top) })
     }
 
     /// Finds a directory, and makes what is missing of it: an archive need not list parents.
     fn directory(&mut self, path: &TreePath) -> io::Result<Node> {
-        if self.current.0 == *path {
-            return Ok(self.current.1);
-        }
-        let mut directory = self.top;
-        for name in path.names() {
-            directory = match self.pool.lookup(directory, name) {
-                Ok((node, Kind::Directory)) => node,
-                Ok(_) => {
-                    let message = format!("\"{}\" is not a directory", Escaped(name));
-                    return Err(io::Error::other(message));
-                }
-                Err(Errno(libc::ENOENT)) => {
-                    let Importer { uid, gid, .. } = self.importer;
-                    let new = NewInode { uid, gid, ..NewInode::new(Kind::Directory, 0o755) };
-                    self.pool.create(directory, name, &new)?.node
-                }
-                Err(error) => return Err(error.into()),
-            };
-        }
-        self.current = (path.clone(), directory);
-        Ok(directory)
+        self.cursor.move_to(path, |parent, name| match self.pool.lookup(parent, name) {
+            Ok((node, Kind::Directory)) => Ok(node),
+            Ok(_) => Err(io::Error::other(format!("\"{}\" is not a directory", Escaped(name)))),
+            Err(Errno(libc::ENOENT)) => {
+                let Importer { uid, gid, .. } = self.importer;
+                let new = NewInode { uid, gid, ..NewInode::new(Kind::Directory, 0o755) };
+                Ok(self.pool.create(parent, name, &new)?.node)
+            }
+            Err(error) => Err(error.into()),
+        })
     }
 
-    fn find(&self, path: &TreePath) -> Result<(Node, Kind), Errno> {
-        let top = (self.top, Kind::Directory);
-        path.names().try_fold(top, |(directory, _), name| self.pool.lookup(directory, name))
+    fn find(&mut self, path: &TreePath) -> Result<(Node, Kind), Errno> {
+        let enter = |parent, name: &[u8]| match self.pool.lookup(parent, name)? {
+            (node, Kind::Directory) => Ok(node),
+            _ => Err(Errno(libc::ENOTDIR)),
+        };
+        match path.split() {
+            Some((parent, name)) => self.pool.lookup(self.finder.move_to(parent, enter)?, name),
+            None => Ok((self.finder.move_to(path, enter)?, Kind::Directory)),
+        }
     }
 
     /// Runs `create`; if the name is taken, frees it and runs `create` again.
     fn claim<T>(
-        &self,
+        &mut self,
         parent: Node,
         name: &[u8],
-        create: impl Fn() -> Result<T, Errno>,
+        create: impl Fn(&Pool) -> Result<T, Errno>,
     ) -> Result<T, Errno> {
-        match create() {
-            Err(Errno(libc::EEXIST)) => self.remove(parent, name).and_then(|()| create()),
+        match create(&self.pool) {
+            Err(Errno(libc::EEXIST)) => self.remove(parent, name).and_then(|()| create(&self.pool)),
             other => other,
         }
     }
 
-    fn remove(&self, parent: Node, name: &[u8]) -> Result<(), Errno> {
+    fn remove(&mut self, parent: Node, name: &[u8]) -> Result<(), Errno> {
         match self.pool.unlink(parent, name) {
-            Err(Errno(libc::EISDIR)) => self.pool.remove_dir(parent, name),
+            Err(Errno(libc::EISDIR)) => {
+                let (directory, _) = self.pool.lookup(parent, name)?;
+                self.finder.leave(directory);
+                self.pool.remove_dir(parent, name)
+            }
             other => other,
         }
     }
 
     /// The file gets its name only when it is whole, so a copy that stops leaves no part of one.
     fn add_file(
-        &self,
+        &mut self,
         (parent, name): (Node, &[u8]),
         new: &NewInode,
         layout: &Layout,
@@ -87,7 +89,7 @@ impl PoolSink {
     ) -> io::Result<Node> {
         let file = self.pool.create_unnamed(parent, new)?.node;
         let added = self.fill(file, layout, data).and_then(|()| {
-            Ok(self.claim(parent, name, || self.pool.link(file, parent, name))?.node)
+            Ok(self.claim(parent, name, |pool| pool.link(file, parent, name))?.node)
         });
         self.pool.unpin(file, 1);
         added
@@ -104,7 +106,7 @@ impl PoolSink {
         })
     }
 
-    fn add_link(&self, (parent, name): (Node, &[u8]), first_name: &TreePath) -> io::Result<()> {
+    fn add_link(&mut self, (parent, name): (Node, &[u8]), first_name: &TreePath) -> io::Result<()> {
         let refusal = |error| io::Error::other(format!("cannot link to {first_name}: {error}"));
         let (node, kind) = self.find(first_name).map_err(refusal)?;
         if kind == Kind::Directory {
@@ -112,7 +114,7 @@ impl PoolSink {
         }
         // An archive that lists a file twice links it to itself.
         if !self.pool.lookup(parent, name).is_ok_and(|(present, _)| present == node) {
-            self.claim(parent, name, || self.pool.link(node, parent, name))?;
+            self.claim(parent, name, |pool| pool.link(node, parent, name))?;
         }
         Ok(())
     }
@@ -150,22 +152,23 @@ impl Sink for PoolSink {
     }
 
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
-        if matches!(entry.body, Body::Directory) && entry.path == TreePath::default() {
+        if matches!(entry.body, Body::Directory) && entry.path.is_top() {
             return Ok(());
         }
-        let (parent, name) = entry.path.split()?;
-        let parent = self.directory(&parent)?;
+        let (parent, name) = entry.path.split().ok_or(io::ErrorKind::IsADirectory)?;
+        let parent = self.directory(parent)?;
         if parent.ino == Node::ROOT.ino && name == SNAPSHOTS_DIR {
             return Err(io::Error::other("the root reserves this name; import with --into"));
         }
         let Ownership { uid, gid, permissions } = self.importer.ownership(&entry.attributes);
         let new = |kind| NewInode { uid, gid, ..NewInode::new(kind, permissions) };
-        let create = |new| self.claim(parent, name, || self.pool.create(parent, name, &new));
+        let create =
+            |sink: &mut Self, new| sink.claim(parent, name, |pool| pool.create(parent, name, &new));
 
         let (node, kind) = match entry.body {
             Body::Directory => {
                 if !matches!(self.pool.lookup(parent, name), Ok((_, Kind::Directory))) {
-                    create(new(Kind::Directory))?;
+                    create(self, new(Kind::Directory))?;
                 }
                 return Ok(());
             }
@@ -179,9 +182,11 @@ impl Sink for PoolSink {
                     return Err(io::Error::other("its target is empty, too long or holds a NUL"));
                 }
                 let link = NewInode { target, permissions: 0o777, ..new(Kind::Symlink) };
-                (create(link)?.node, Kind::Symlink)
+                (create(self, link)?.node, Kind::Symlink)
             }
-            Body::Special { kind, rdev } => (create(NewInode { rdev, ..new(kind) })?.node, kind),
+            Body::Special { kind, rdev } => {
+                (create(self, NewInode { rdev, ..new(kind) })?.node, kind)
+            }
         };
         self.set_attributes(node, kind, &entry.attributes)
     }

@@ -57,7 +57,7 @@ impl Tree for PoolTree {
         Ok(children)
     }
 
-    fn inspect(&self, &node: &Node) -> io::Result<Member> {
+    fn inspect(&mut self, &node: &Node) -> io::Result<Member> {
         let stat = self.pool.stat(node)?;
         let body = match stat.kind {
             Kind::Directory => Body::Directory,
@@ -76,7 +76,7 @@ impl Tree for PoolTree {
         Ok(Member { identity: (0, node.ino), links: stat.links.into(), attributes, body })
     }
 
-    fn open(&self, &file: &Node, layout: &Layout) -> io::Result<Box<dyn Read>> {
+    fn open(&mut self, &file: &Node, layout: &Layout) -> io::Result<Box<dyn Read>> {
         let reader = || {
             let pool = self.pool.clone();
             layout.gather(move |offset, buffer| Ok(pool.read(file, offset, buffer)?))

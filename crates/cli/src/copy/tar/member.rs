@@ -8,7 +8,8 @@ use rustix::process::{getegid, geteuid};
 use super::header::{self, Field, Header};
 use super::pax::Records;
 use super::{malformed, sparse};
-use crate::copy::entry::{Attributes, Body, Entry, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry};
+use crate::copy::path::PathParser;
 
 /// The largest device numbers that Linux has.
 const MAX_MAJOR: u32 = (1 << 12) - 1;
@@ -90,6 +91,7 @@ impl Member {
     /// An attribute that cannot be read is noted in `flaws`, and does not cost the member.
     pub fn entry(
         &self,
+        paths: &mut PathParser,
         old_map: Option<sparse::OldMap>,
         data: &mut io::Take<impl BufRead>,
         flaws: &mut Vec<String>,
@@ -99,7 +101,7 @@ impl Member {
                 Some(map) => map.layout(data.limit())?,
                 None => sparse::decode(&self.records, data)?,
             }),
-            Type::HardLink => Body::HardLink(TreePath::parse(self.link())?),
+            Type::HardLink => Body::HardLink(paths.parse(self.link())?),
             Type::Symlink => Body::Symlink(self.link().to_vec()),
             Type::Device(kind) => Body::Special { kind, rdev: self.device()? },
             Type::Directory | Type::ListedDirectory => Body::Directory,
@@ -111,7 +113,7 @@ impl Member {
                 return Err(io::Error::other(message));
             }
         };
-        let path = TreePath::parse(&self.name())?;
+        let path = paths.parse(&self.name())?;
         Ok(Entry { path, attributes: self.attributes(flaws), body })
     }
 

@@ -9,7 +9,8 @@ use tar::{EntryType, Header};
 use super::compression::{Codec, Encoder};
 use super::pax::Records;
 use super::{BLOCK, padding, sparse};
-use crate::copy::entry::{Attributes, Body, Entry, TreePath};
+use crate::copy::entry::{Attributes, Body, Entry};
+use crate::copy::path::{PathSpeller, TreePath};
 use crate::copy::xattr::Xattr;
 use crate::copy::{BUFFER_SIZE, Sink};
 
@@ -18,11 +19,19 @@ const MAX_ID: u64 = 0o7777777;
 const MAX_SIZE: u64 = 0o77777777777;
 const MAX_TIME: i64 = 0o77777777777;
 
-pub struct TarSink(BufWriter<Encoder>);
+pub struct TarSink {
+    output: BufWriter<Encoder>,
+    paths: PathSpeller,
+}
 
 impl TarSink {
     pub fn new(output: File, codec: Option<Codec>) -> io::Result<Self> {
-        Ok(Self(BufWriter::with_capacity(BUFFER_SIZE, Encoder::new(codec, output)?)))
+        let output = BufWriter::with_capacity(BUFFER_SIZE, Encoder::new(codec, output)?);
+        Ok(Self { output, paths: PathSpeller::default() })
+    }
+
+    fn member_name(&mut self, path: &TreePath) -> Vec<u8> {
+        [b"./", self.paths.spell(path)].concat()
     }
 
     fn write_member(
@@ -33,13 +42,13 @@ impl TarSink {
     ) -> io::Result<()> {
         header.set_size(len);
         header.set_cksum();
-        self.0.write_all(header.as_bytes())?;
-        io::copy(&mut data, &mut self.0)?;
+        self.output.write_all(header.as_bytes())?;
+        io::copy(&mut data, &mut self.output)?;
         self.write_zeros(padding(len))
     }
 
     fn write_zeros(&mut self, len: u64) -> io::Result<()> {
-        self.0.write_all(&vec![0; len as usize])
+        self.output.write_all(&vec![0; len as usize])
     }
 }
 
@@ -54,7 +63,7 @@ impl Sink for TarSink {
 
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {
         let (mut header, mut records) = describe(&entry.attributes);
-        let mut name = member_name(&entry.path);
+        let mut name = self.member_name(&entry.path);
         let mut link = Vec::new();
         let mut map = Vec::new();
         match &entry.body {
@@ -75,7 +84,7 @@ impl Sink for TarSink {
             }
             Body::HardLink(first_name) => {
                 header.set_entry_type(EntryType::Link);
-                link = member_name(first_name);
+                link = self.member_name(first_name);
             }
             Body::Special { kind, rdev } => {
                 header.set_entry_type(match kind {
@@ -109,13 +118,9 @@ impl Sink for TarSink {
 
     fn finish(mut self) -> io::Result<()> {
         self.write_zeros(2 * BLOCK)?;
-        let output = self.0.into_inner()?.finish()?;
+        let output = self.output.into_inner()?.finish()?;
         if output.metadata()?.is_file() { output.sync_all() } else { Ok(()) }
     }
-}
-
-fn member_name(path: &TreePath) -> Vec<u8> {
-    [b"./", path.as_bytes()].concat()
 }
 
 /// A regular file's header with these attributes, and records for what a header cannot say.

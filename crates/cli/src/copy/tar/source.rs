@@ -11,6 +11,7 @@ use super::header::{self, Header};
 use super::member::{Member, Type};
 use super::pax::Records;
 use super::{BLOCK, cut_short, malformed, padding, sparse};
+use crate::copy::path::PathParser;
 use crate::copy::{BUFFER_SIZE, Copier, Sink};
 
 /// Far above any real member's: an inode's attributes take 1 MiB at most.
@@ -56,6 +57,7 @@ fn skip(stream: &mut impl Read, len: u64) -> io::Result<()> {
 struct Archive<R> {
     stream: BufReader<Unending<R>>,
     globals: Records,
+    paths: PathParser,
     /// The name of the last member, by which damage is located.
     previous: Option<Vec<u8>>,
     has_begun: bool,
@@ -69,6 +71,7 @@ impl<R: Read> Archive<R> {
         Self {
             stream: BufReader::with_capacity(BUFFER_SIZE, Unending(input)),
             globals: Records::default(),
+            paths: PathParser::default(),
             previous: None,
             has_begun: false,
             is_pax: false,
@@ -107,7 +110,7 @@ impl<R: Read> Archive<R> {
 
         let mut data = (&mut self.stream).take(stored);
         if member.kind() != Type::Label {
-            add_entry(member, old_map, &mut data, copier)?;
+            add_entry(member, &mut self.paths, old_map, &mut data, copier)?;
         }
         let unread = data.limit();
         Ok(skip(&mut self.stream, unread.saturating_add(padding(stored)))?)
@@ -248,13 +251,14 @@ impl<R: Read> Archive<R> {
 
 fn add_entry(
     member: &Member,
+    paths: &mut PathParser,
     old_map: Option<sparse::OldMap>,
     data: &mut io::Take<impl BufRead>,
     copier: &mut Copier<impl Sink>,
 ) -> Result<()> {
     let name = member.name();
     let mut flaws = Vec::new();
-    match member.entry(old_map, data, &mut flaws) {
+    match member.entry(paths, old_map, data, &mut flaws) {
         Ok(entry) => {
             if copier.add(entry, data)? && !flaws.is_empty() {
                 copier.fail(Escaped(&name), flaws.join("; "));
