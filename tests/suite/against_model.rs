@@ -130,6 +130,38 @@ fn long_runs_of_pages_are_freed_only_when_nothing_refers_to_them() {
 }
 
 #[test]
+fn logs_that_are_cleaned_in_pieces_agree_with_the_model() {
+    let mix = vec![
+        (2, generate::long_logs()),
+        (4, generate::snapshots()),
+        (1, generate::rollbacks()),
+        (6, generate::cleaning()),
+        (2, generate::writes()),
+        (1, generate::handles()),
+        (1, generate::restarts()),
+    ];
+    agrees_with_the_model(Rig::PLAIN, mix);
+}
+
+#[test]
+fn defragmenting_changes_nothing() {
+    let mix = vec![
+        (1, generate::ageing()),
+        (6, generate::defrags()),
+        (5, generate::snapshots()),
+        (6, generate::extents()),
+        (3, generate::writes()),
+        (2, generate::names()),
+        (2, generate::handles()),
+        (2, generate::cleaning()),
+        (1, generate::maps()),
+        (1, generate::restarts()),
+    ];
+    agrees_with_the_model(roomy(Rig::PLAIN), mix.clone());
+    agrees_with_the_model(roomy(Rig::TWO_MIRRORED), mix);
+}
+
+#[test]
 fn snapshots_agree_with_the_model_through_cleaning_reflinks_and_rollback() {
     let mix = vec![
         (6, generate::snapshots()),

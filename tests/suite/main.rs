@@ -8,6 +8,7 @@ mod model;
 
 mod against_model;
 mod concurrency;
+mod full_pools;
 mod locking;
 mod power_cuts;
 mod public_simulator;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
 use pmfs::Pmfs;
+use pmfs_core::{DefragReport, ScrubReport, SnapshotInfo, Space, Usage};
 use pmfs_core::{Device, Info, Node, OpenOptions, Pool, PoolError, PoolErrorKind};
-use pmfs_core::{ScrubReport, SnapshotInfo, Space, Usage};
 use pmfs_fuse::control::Control;
 
 use crate::output::{self, shown};
@@ -169,15 +169,41 @@ impl Connection {
         self.either(|control| control.delete_snapshot(name), |pool| pool.delete_snapshot(name))
     }
 
-    pub fn scrub(&self, mut progress: impl FnMut(u64, u64)) -> io::Result<ScrubReport> {
-        let mut go_on = |done, total| {
-            progress(done, total);
-            true
-        };
+    pub fn scrub(&self, progress: impl FnMut(u64, u64)) -> io::Result<ScrubReport> {
+        let go_on = &mut to_the_end(progress);
         match self {
-            Self::Mounted(control) => control.scrub(&mut go_on).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.scrub(&mut go_on)?),
+            Self::Mounted(control) => control.scrub(go_on).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.scrub(go_on)?),
         }
+    }
+
+    pub fn defrag(
+        &self,
+        top: Option<Node>,
+        progress: impl FnMut(u64, u64),
+    ) -> io::Result<DefragReport> {
+        let go_on = &mut to_the_end(progress);
+        match self {
+            Self::Mounted(control) => control.defrag(top, go_on).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.defrag(top, go_on)?),
+        }
+    }
+
+    /// What `path` names: on the mount at `target` if it leads there, or else from the pool's root.
+    pub fn find(&self, target: &Path, path: &Path) -> Result<Node> {
+        let ino = match self {
+            Self::Direct(pool) => Pmfs::from_core(pool.clone()).metadata(path).map(|it| it.ino()),
+            Self::Mounted(_) => {
+                let device = target.metadata()?.dev();
+                let on_mount = |found: std::fs::Metadata| {
+                    let is_ours = found.dev() == device;
+                    is_ours.then(|| found.ino()).ok_or(io::Error::other("it is not in the pool"))
+                };
+                let from_root = target.join(path.strip_prefix("/").unwrap_or(path));
+                path.metadata().and_then(on_mount).or_else(|_| on_mount(from_root.metadata()?))
+            }
+        };
+        Ok(Node::any(ino.with_context(|| shown(path))?))
     }
 
     /// Dropping closes too, but cannot report a failure.
@@ -194,6 +220,13 @@ impl Connection {
             Self::Mounted(control) => mounted(control).map_err(explain_refusal),
             Self::Direct(pool) => Ok(direct(pool)?),
         }
+    }
+}
+
+fn to_the_end(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> bool {
+    move |done, total| {
+        progress(done, total);
+        true
     }
 }
 

@@ -26,8 +26,12 @@ pub enum Stop {
     /// Its stores met memory that has been lost.
     BadMemory,
     NoSpace,
+    /// It frees as much as it takes, and dead entries have filled even the reserve.
+    NoReserve,
     /// No slot is free for a new inode.
     NoSlot,
+    /// The identities that the superblock allows for are used up.
+    NoIdentity,
 }
 
 pub type Attempt<T> = Result<T, Stop>;
@@ -47,7 +51,8 @@ impl From<Stop> for Errno {
             Stop::Failed(errno) => errno,
             Stop::Contended => Errno::EDEADLK,
             Stop::BadMemory => Errno::EIO,
-            Stop::NoSpace | Stop::NoSlot => Errno::ENOSPC,
+            Stop::NoSpace | Stop::NoReserve | Stop::NoSlot => Errno::ENOSPC,
+            Stop::NoIdentity => Errno::EOVERFLOW,
         }
     }
 }

@@ -71,6 +71,7 @@ pub use pool::{
     Borrowed, Counters, Extent, Files, FormatOptions, Growth, Info, Mapping, MappingMut,
     MemberInfo, Pool, SnapshotHook, Space, Transaction, Usage,
 };
+pub use service::defrag::DefragReport;
 pub use service::scrub::{DamagedFile, ScrubReport};
 pub use service::snapshot::SnapshotInfo;
 pub use text::{Escaped, parse_size};

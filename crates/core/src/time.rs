@@ -21,6 +21,11 @@ impl Time {
         Time { seconds, nanos: nanos.rem_euclid(NANOS_PER_SECOND) as u32 }
     }
 
+    /// `None` for a time that is centuries away.
+    pub(crate) fn to_nanos(self) -> Option<i64> {
+        self.seconds.checked_mul(NANOS_PER_SECOND)?.checked_add(self.nanos.into())
+    }
+
     pub(crate) fn is_valid(self) -> bool {
         i64::from(self.nanos) < NANOS_PER_SECOND
     }

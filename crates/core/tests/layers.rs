@@ -152,6 +152,6 @@ fn only_the_commit_appends_to_a_live_log() {
     let mut callers: Vec<_> =
         sources.iter().filter(appends).map(|source| source.path.to_str().unwrap()).collect();
     callers.sort_unstable();
-    // The other two write logs that no head leads to yet.
-    assert_eq!(callers, ["commit/protocol.rs", "pool/mkfs.rs", "service/clean/rewrite.rs"]);
+    // The other writes logs that no superblock leads to yet.
+    assert_eq!(callers, ["commit/protocol.rs", "pool/mkfs.rs"]);
 }

@@ -15,19 +15,24 @@ pub struct Audit<'a> {
     census: Census<'a>,
     /// The parent that each directory had in the last sound tree.
     parents: HashMap<u64, u64>,
+    cleaned_in_part: bool,
     /// How many entries and inodes it has looked at.
     pub steps: usize,
 }
 
 impl<'a> Audit<'a> {
     /// Starts from `vertices`, and takes nothing about them on trust.
-    pub fn new(inodes: &'a Inodes, vertices: BTreeMap<u64, Vertex>) -> Audit<'a> {
+    pub fn new(
+        inodes: &'a Inodes,
+        vertices: BTreeMap<u64, Vertex>,
+        cleaned_in_part: bool,
+    ) -> Audit<'a> {
         let suspects = vertices.keys().copied().collect();
         let mut census = Census { inodes, tallies: HashMap::new(), misfits: 0, suspects };
         for (&ino, vertex) in vertices.iter().filter(|(_, vertex)| vertex.is_alive) {
             census.count_all(ino, vertex, 1);
         }
-        Audit { vertices, census, parents: HashMap::new(), steps: 0 }
+        Audit { vertices, census, parents: HashMap::new(), cleaned_in_part, steps: 0 }
     }
 
     /// Moves on to the tree of `epoch`, in which the logs of `changed` have grown, and tells
@@ -73,7 +78,8 @@ impl<'a> Audit<'a> {
             return names == vertex.links.into();
         }
         let parent = if ino == ROOT_INO { Some(ino) } else { (names == 1).then_some(directories) };
-        parent == Some(vertex.parent_or_device) && vertex.links == vertex.links_as_directory()
+        parent == Some(vertex.parent_or_device)
+            && vertex.logged_links(self.cleaned_in_part) == vertex.links_as_directory()
     }
 
     /// A cycle holds a directory that has moved, or else nothing but new ones. So the search goes

@@ -15,8 +15,8 @@ use std::ops::Range;
 #[derive(Default)]
 pub struct Catalog {
     pub epoch: Epoch,
-    /// Each group but the first, and its mirror. One that has lost its mirror stands in for it.
-    pub groups: BTreeMap<Page, Page>,
+    /// Each group but the first, by its first page. One that has lost its mirror stands in for it.
+    pub groups: BTreeMap<Page, Group>,
     /// Each snapshot's time and name.
     pub snapshots: BTreeMap<Epoch, (i64, Vec<u8>)>,
     pub retired: Vec<Run>,
@@ -73,10 +73,13 @@ impl Catalog {
     fn learn(&mut self, fact: Fact, layout: &Layout) -> bool {
         match fact {
             Fact::Epoch(epoch) => self.epoch = epoch,
-            Fact::Group([first, mirror]) if is_group(layout, first) => {
-                let mirrored =
-                    mirror.0.is_multiple_of(GROUP_PAGES) && is_pair(layout, [first, mirror]);
-                self.groups.insert(first, if mirrored { mirror } else { first });
+            Fact::Group(Group { pages, mirror }) if self.may_hold_group(layout, pages.first) => {
+                let mirrored = mirror.0 % layout.chunk_pages + pages.count <= layout.chunk_pages
+                    && is_pair(layout, [pages.first, mirror]);
+                self.add_group(Group {
+                    pages,
+                    mirror: if mirrored { mirror } else { pages.first },
+                });
                 return mirrored;
             }
             Fact::Abandoned { after, through } if after <= through && through < Epoch::LAST => {
@@ -96,6 +99,17 @@ impl Catalog {
             _ => return false,
         }
         true
+    }
+
+    pub fn add_group(&mut self, group: Group) {
+        self.groups.insert(group.pages.first, group);
+    }
+
+    /// Whether the page is allocatable, and in no group yet.
+    fn may_hold_group(&self, layout: &Layout, page: Page) -> bool {
+        let before = self.groups.range(..=page).next_back();
+        layout.allocatable_page(page.address().0).is_some()
+            && before.is_none_or(|(&first, group)| first + group.pages.count <= page)
     }
 
     fn is_new_name(&self, name: &[u8]) -> bool {
@@ -130,21 +144,20 @@ impl Catalog {
         (oldest < life.end).then_some(oldest)
     }
 
-    /// Searches the whole pool for groups that hold inodes and are not listed.
-    pub fn unlisted_groups(&self, volume: &Volume) -> Vec<Page> {
+    /// Searches the whole pool for pages that hold inodes and are in no group.
+    pub fn unlisted_groups(&self, volume: &Volume) -> Vec<Group> {
         let pages = volume.layout.allocatable().flat_map(|zone| zone.pages.pages());
-        let holds_inodes = |&first: &Page| {
-            Slot::all_in([first; 2])
-                .any(|slot| slot.newest(slot.heads(volume), volume.key).is_some())
+        let alone = |page| Group { pages: Run::single(page), mirror: page };
+        let holds_inodes = |&group: &Group| {
+            Slot::all_in(group).any(|slot| slot.newest(slot.heads(volume), volume.key).is_some())
         };
-        let unlisted =
-            |first: &Page| is_group(&volume.layout, *first) && !self.groups.contains_key(first);
-        pages.filter(unlisted).filter(holds_inodes).collect()
+        let unlisted = pages.filter(|&page| self.may_hold_group(&volume.layout, page));
+        unlisted.map(alone).filter(holds_inodes).collect()
     }
 
     /// A log that says just these facts.
     pub fn entries(&self) -> Vec<Entry> {
-        let groups = self.groups.iter().map(|(&first, &mirror)| Fact::Group([first, mirror]));
+        let groups = self.groups.values().copied().map(Fact::Group);
         let snapshots = (self.snapshots.clone().into_iter())
             .map(|(epoch, (created, name))| Fact::Snapshot { epoch, created, name });
         let rollbacks =
@@ -157,11 +170,6 @@ impl Catalog {
     }
 }
 
-/// Whether a group can start at `first`. Being aligned, it then lies within one chunk.
-fn is_group(layout: &Layout, first: Page) -> bool {
-    first.0.is_multiple_of(GROUP_PAGES) && layout.allocatable_page(first.address().0).is_some()
-}
-
-pub fn group_pages(first: Page) -> impl Iterator<Item = Page> {
-    Run { first, count: GROUP_PAGES }.pages()
+pub fn has_mirror(group: Group) -> bool {
+    group.mirror != group.pages.first
 }

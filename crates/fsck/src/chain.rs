@@ -15,9 +15,9 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn all_in(group: [Page; 2]) -> impl Iterator<Item = Slot> {
-        (0..GROUP_SIZE).step_by(SLOT_SIZE).map(move |offset| {
-            let addresses = group.map(|page| page.address() + offset);
+    pub fn all_in(group: Group) -> impl Iterator<Item = Slot> {
+        (0..group.pages.count as usize * PAGE_SIZE).step_by(SLOT_SIZE).map(move |offset| {
+            let addresses = group.copies().map(|copy| copy.first.address() + offset);
             Slot { ino: slot_ino(addresses[0]), addresses }
         })
     }
@@ -86,8 +86,9 @@ impl<'a> Walker<'a> {
     fn enter(&mut self, link: &NextSegment) -> Option<Segment> {
         let [first, second] = link.addresses.map(|address| Page::at(address.get()));
         let (pages, identity) = ([first?, second?], link.identity.get());
-        let is_new =
-            is_pair(&self.volume.layout, pages) && self.visited.insert((pages[0], identity));
+        let layout = &self.volume.layout;
+        let is_new = (is_pair(layout, pages) || layout.spare_pairs().any(|spare| spare == pages))
+            && self.visited.insert((pages[0], identity));
         is_new.then_some(Segment { pages, identity })
     }
 

@@ -87,7 +87,9 @@ impl<'a> Checkpoint<'a> {
 
     fn compare_free_pages(&self, survey: &Survey, volume: &Volume) -> Comparison {
         let mut expected = vec![0u64; volume.layout.pages.div_ceil(64) as usize];
-        for page in volume.layout.allocatable().flat_map(|zone| zone.pages.pages()) {
+        let has_spare = volume.superblock.required_features.get() & feature::SPARE_PAGES != 0;
+        let spare = SPARE_PAGES.map(Page).filter(|_| has_spare);
+        for page in volume.layout.allocatable().flat_map(|zone| zone.pages.pages()).chain(spare) {
             expected[page.0 as usize / 64] |=
                 u64::from(survey.space.owners(page) == 0) << (page.0 % 64);
         }
@@ -105,13 +107,14 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn compare_slots(&self, survey: &Survey, volume: &Volume) -> Comparison {
-        let listed = survey.catalog.groups.keys().copied();
-        let groups = || [volume.layout.first_group()[0]].into_iter().chain(listed.clone());
+        let listed = survey.catalog.groups.values().copied();
+        let groups = || [volume.layout.first_group()].into_iter().chain(listed.clone());
         let recorded = self.groups.iter().map(|record| record.address.get());
-        let are_same = recorded.eq(groups().map(|first| first.address().0));
+        let are_same = recorded.eq(groups().map(|group| group.pages.first.address().0));
         require(are_same, || "lists other slot groups than the catalog".into())?;
-        for (record, first) in self.groups.iter().zip(groups()) {
-            for (bit, Slot { ino, .. }) in Slot::all_in([first; 2]).enumerate() {
+        for (record, group) in self.groups.iter().zip(groups()) {
+            for Slot { ino, addresses } in Slot::all_in(group) {
+                let bit = addresses[0].0 as usize / SLOT_SIZE % BLOCK_SLOTS;
                 let is_free = record.free_slots.get() >> bit & 1 == 1;
                 let has_head = ino == CATALOG_INO || survey.inodes.contains_key(&ino);
                 let verb = if is_free { "frees the used" } else { "leaks the free" };

@@ -54,6 +54,10 @@ impl Lanes {
         possible
     }
 
+    pub fn are_closed(&self) -> bool {
+        self.closed
+    }
+
     /// Where the words cannot tell, every operation counts, and the tree has the last word.
     pub fn is_finished(&self, stamp: Stamp) -> bool {
         let lane = self.lanes.get(stamp.lane() as usize);

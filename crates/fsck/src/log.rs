@@ -17,6 +17,8 @@ pub struct Log {
     pub segments: Vec<Segment>,
     /// For the entries of finished operations that have only one whole copy.
     pub mends: Vec<Mend>,
+    /// The same for links that the cleaner may have been replacing when the pool crashed.
+    relinks: Vec<Mend>,
     /// Entries are missing, or the chain is impossible.
     pub broken: bool,
     /// The last operation, if it is whole but may have been cut short of its fence.
@@ -63,7 +65,9 @@ impl Log {
             self.unfinished = (!lanes.is_finished(unfinished.stamp)).then_some(unfinished);
         }
         let Found { header, body, next, mend, .. } = found;
-        self.mends.extend(mend);
+        let is_movable = header.kind == kind::NEXT_SEGMENT && header.flags & flag::MOVABLE != 0;
+        if is_movable && !lanes.are_closed() { &mut self.relinks } else { &mut self.mends }
+            .extend(mend);
         self.segments.extend(next);
         if header.kind == kind::NEXT_SEGMENT {
             self.broken |= next.is_none();
@@ -75,6 +79,12 @@ impl Log {
     /// Once every log has been read: drops the last operation if its entries reached the medium
     /// without its data. Returns the mends that a crash accounts for.
     pub fn settle(&mut self, volume: &Volume, lanes: &Lanes) -> Vec<Mend> {
+        let mut mends = self.settle_last_operation(volume, lanes);
+        mends.append(&mut self.relinks);
+        mends
+    }
+
+    fn settle_last_operation(&mut self, volume: &Volume, lanes: &Lanes) -> Vec<Mend> {
         // A lane starts an operation only after the fence of the one before.
         self.unfinished.take_if(|last| !lanes.is_newest(last.stamp));
         let Some(last) = &self.unfinished else { return Vec::new() };

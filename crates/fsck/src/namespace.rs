@@ -81,6 +81,11 @@ impl Vertex {
         self.kind == Some(Kind::Directory)
     }
 
+    /// The link count that its log gives it. One that may be `cleaned_in_part` gives a directory none.
+    pub fn logged_links(&self, cleaned_in_part: bool) -> u32 {
+        if cleaned_in_part && self.is_directory() { self.links_as_directory() } else { self.links }
+    }
+
     /// The link count that its names call for.
     pub fn links_as_directory(&self) -> u32 {
         2 + self.subdirectories

@@ -4,7 +4,8 @@
 //! metadata moves, and the file keeps the page if its checksum proves that it is the file's.
 
 use crate::ProblemKind;
-use crate::catalog::group_pages;
+use crate::catalog::has_mirror;
+use crate::chain::Slot;
 use crate::data::Health;
 use crate::findings::Remedy;
 use crate::inode::Inode;
@@ -62,20 +63,19 @@ impl Survey {
     }
 
     /// Returns the groups without inodes, which have the weakest claim of all.
-    fn claim_metadata(&mut self) -> Vec<[Page; 2]> {
+    fn claim_metadata(&mut self) -> Vec<Group> {
         let retired = self.catalog.retired.iter().flat_map(|run| run.pages());
 
         retired.for_each(|page| self.space.retire(page));
         let mut idle = Vec::new();
-        for (&first, &mirror) in &self.catalog.groups {
-            let ino = slot_ino(first.address());
-            if self.inodes.range(ino..ino + GROUP_SLOTS as u64).next().is_none() {
-                idle.push([first, mirror]);
+        for &group in self.catalog.groups.values() {
+            if !Slot::all_in(group).any(|slot| self.inodes.contains_key(&slot.ino)) {
+                idle.push(group);
                 continue;
             }
-            group_pages(first).for_each(|page| self.space.claim_fixed(page));
-            if mirror != first {
-                group_pages(mirror).for_each(|page| self.space.claim_movable(page));
+            group.pages.pages().for_each(|page| self.space.claim_fixed(page));
+            if has_mirror(group) {
+                group.copies()[1].pages().for_each(|page| self.space.claim_movable(page));
             }
         }
         for inode in self.inodes.values().chain([&self.catalog_inode]) {
@@ -137,12 +137,13 @@ impl Survey {
         }
     }
 
-    fn claim_idle_groups(&mut self, groups: Vec<[Page; 2]>) {
-        for [first, mirror] in groups {
-            let pages = || group_pages(first).chain(group_pages(mirror));
+    fn claim_idle_groups(&mut self, groups: Vec<Group>) {
+        for group in groups {
+            let first = group.pages.first;
+            let pages = || group.copies().into_iter().flat_map(Run::pages);
             let is_taken =
                 |page| self.space.holds_metadata(page) || self.space.references(page) > 0;
-            if first == mirror || pages().any(is_taken) {
+            if !has_mirror(group) || pages().any(is_taken) {
                 let what = format!("the empty slot group at {:#x} is misplaced", first.address().0);
                 self.catalog.amend(what, Remedy::Rewrite("drop it"), &mut self.findings);
                 self.catalog.groups.remove(&first);
@@ -162,12 +163,12 @@ impl Survey {
                 inode.rewrite = true;
             }
         }
-        for (first, mirror) in &mut self.catalog.groups {
-            if mirror != first && group_pages(*mirror).any(|page| contested.contains(&page)) {
-                let group = first.address().0;
-                let what = format!("the mirror of the slot group at {group:#x} has another owner");
+        for (&first, group) in self.catalog.groups.iter_mut().filter(|(_, it)| has_mirror(**it)) {
+            if group.copies()[1].pages().any(|page| contested.contains(&page)) {
+                let at = first.address().0;
+                let what = format!("the mirror of the slot group at {at:#x} has another owner");
                 self.findings.add(ProblemKind::Space, None, what, remedy);
-                (*mirror, self.catalog.changed) = (*first, true);
+                (group.mirror, self.catalog.changed) = (first, true);
             }
         }
     }

@@ -7,7 +7,7 @@
 //! - A new log is written to free space, and takes effect with its head, one copy at a time.
 //! - A salvaged file loses its old names before it loses the marks of its damage.
 
-use crate::catalog::group_pages;
+use crate::catalog::has_mirror;
 use crate::chain::Slot;
 use crate::data;
 use crate::entry::Entry;
@@ -37,6 +37,9 @@ pub fn apply(volume: &mut Volume, mut survey: Survey) -> Result<()> {
     let mut superblock = volume.superblock;
     if survey.findings.rewrites {
         (superblock.opens, superblock.checkpoint) = (survey.opens.into(), FromZeros::new_zeroed());
+        if survey.catalog.groups.values().any(|group| !group.fills_blocks()) {
+            superblock.required_features |= feature::SHORT_GROUPS;
+        }
     }
     if survey.findings.rewrites || survey.superblock_is_damaged {
         volume.superblock = volume.publish(superblock)?;
@@ -60,15 +63,13 @@ pub fn apply(volume: &mut Volume, mut survey: Survey) -> Result<()> {
 
 /// Tells whether there was room, like [`rewrite`].
 fn rewrite_catalog(volume: &Volume, survey: &mut Survey) -> Result<bool> {
-    for (&first, mirror) in
-        survey.catalog.groups.iter_mut().filter(|(first, mirror)| first == mirror)
-    {
-        let Some(place) = survey.space.take_mirror(volume, first) else { return Ok(false) };
-        for (from, to) in group_pages(first).zip(group_pages(place)) {
-            volume.write(to.address(), &data::read(volume, from));
+    for group in survey.catalog.groups.values_mut().filter(|group| !has_mirror(**group)) {
+        let Some(mirror) = survey.space.take_mirror(volume, group.pages) else { return Ok(false) };
+        group.mirror = mirror;
+        for page in group.pages.pages() {
+            volume.write(group.mirror_of(page).address(), &data::read(volume, page));
         }
-        *mirror = place;
-        for slot in Slot::all_in([first, place]) {
+        for slot in Slot::all_in(*group) {
             survey.inodes.entry(slot.ino).and_modify(|inode| inode.slot = slot);
         }
     }

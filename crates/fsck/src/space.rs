@@ -1,8 +1,7 @@
 //! Who owns each page, and which are left for a repair to use.
 
-use crate::catalog::group_pages;
 use pmfs_core::Protection;
-use pmfs_core::format::{GROUP_PAGES, PAGE_SIZE, Page, Run};
+use pmfs_core::format::{PAGE_SIZE, Page, Run, SPARE_PAGES};
 use pmfs_core::raw::{Layout, Volume};
 use std::collections::BTreeSet;
 
@@ -44,7 +43,7 @@ impl Space {
 
     /// A twin comes with its page, and needs no claim.
     fn claim(&mut self, page: Page, how: u32) {
-        if !self.is_allocatable(page) {
+        if !self.is_allocatable(page) && !SPARE_PAGES.contains(&page.0) {
             return;
         }
         let word = self.word(page);
@@ -125,20 +124,21 @@ impl Space {
         Some([first, twin(&volume.layout, first).or_else(|| take(1))?])
     }
 
-    /// A place for the mirror of the group at `first`.
-    pub fn take_mirror(&mut self, volume: &Volume, first: Page) -> Option<Page> {
-        twin(&volume.layout, first).or_else(|| self.take_group(volume, first))
+    /// A place for the mirror of a group's pages.
+    pub fn take_mirror(&mut self, volume: &Volume, pages: Run) -> Option<Page> {
+        twin(&volume.layout, pages.first)
+            .or_else(|| self.take_run(volume, pages.count, pages.first))
     }
 
-    /// A free place for a group, from the end of the pool that is farther from `other`.
-    pub fn take_group(&mut self, volume: &Volume, other: Page) -> Option<Page> {
-        let places = (0..self.words.len() as u32).step_by(GROUP_PAGES as usize).map(Page);
-        let mut free =
-            places.filter(|&first| group_pages(first).all(|page| self.is_usable(volume, page)));
+    /// Free pages within one block, from the end of the pool that is farther from `other`.
+    pub fn take_run(&mut self, volume: &Volume, count: u32, other: Page) -> Option<Page> {
+        let starts = (0..self.words.len() as u32).step_by(count.next_power_of_two() as usize);
+        let places = starts.map(|first| Run { first: Page(first), count });
+        let mut free = places.filter(|run| run.pages().all(|page| self.is_usable(volume, page)));
         let is_low = (other.0 as usize) < self.words.len() / 2;
-        let first = if is_low { free.next_back() } else { free.next() }?;
-        group_pages(first).for_each(|page| self.claim_fixed(page));
-        Some(first)
+        let run = if is_low { free.next_back() } else { free.next() }?;
+        run.pages().for_each(|page| self.claim_fixed(page));
+        Some(run.first)
     }
 }
 

@@ -38,6 +38,9 @@ fn is_same_pool(found: Superblock, expected: Superblock) -> bool {
     let Superblock { checksum, version, oldest_usable_version, opens, checkpoint, .. } = expected;
     let mut rest =
         Superblock { checksum, version, oldest_usable_version, opens, checkpoint, ..found };
+    if !is_closed(&expected) {
+        rest.required_features = expected.required_features;
+    }
     // Growing drops the checkpoint, and adds rows to the tables. Those may be half written.
     let Superblock { member_count, span_count, zone_count, members, spans, zones, .. } = expected;
     rest = Superblock { member_count, span_count, zone_count, members, spans, zones, ..rest };

@@ -41,7 +41,7 @@ impl Survey {
 
     fn with_groups(
         volume: &Volume,
-        unlisted: &[Page],
+        unlisted: &[Group],
         progress: &mut dyn FnMut(u64, u64),
     ) -> Survey {
         let mut meter = Meter { progress, done: 0, total: 0 };
@@ -56,7 +56,7 @@ impl Survey {
         survey
     }
 
-    fn read_logs(volume: &Volume, unlisted: &[Page], meter: &mut Meter<'_>) -> Survey {
+    fn read_logs(volume: &Volume, unlisted: &[Group], meter: &mut Meter<'_>) -> Survey {
         let mut findings = Findings::default();
         let superblock_is_damaged = superblock::check(volume, &mut findings);
         let (mut walker, mut lanes) = (Walker::new(volume), Lanes::read(volume));
@@ -75,15 +75,17 @@ impl Survey {
         read_group(first_group, &mut inodes, &mut findings);
         let mut catalog_inode = inodes.remove(&CATALOG_INO).expect("it was read or made");
         let mut catalog = Catalog::parse(&catalog_inode.log.entries, &volume.layout, &mut findings);
-        for &first in unlisted {
-            let what = format!("the slot group at {:#x} is not in the catalog", first.address().0);
+        for &group in unlisted {
+            let at = group.pages.first.address().0;
+            let what = format!("the slot group at {at:#x} is not in the catalog");
             catalog.amend(what, Remedy::Rewrite("add it"), &mut findings);
-            catalog.groups.insert(first, first);
+            catalog.add_group(group);
         }
-        meter.expect(catalog.groups.len() * GROUP_SIZE);
-        for (&first, &mirror) in &catalog.groups {
-            read_group([first, mirror], &mut inodes, &mut findings);
-            meter.advance(GROUP_SIZE);
+        let size = |group: &Group| group.pages.count as usize * PAGE_SIZE;
+        meter.expect(catalog.groups.values().map(size).sum());
+        for group in catalog.groups.values() {
+            read_group(*group, &mut inodes, &mut findings);
+            meter.advance(size(group));
         }
 
         for inode in inodes.values_mut().chain([&mut catalog_inode]) {
@@ -129,17 +131,17 @@ impl Survey {
 
     /// Puts an inode with an empty log in a free slot, if need be in a new group.
     pub fn create_inode(&mut self, volume: &Volume) -> Option<u64> {
-        let listed = self.catalog.groups.iter().map(|(&first, &mirror)| [first, mirror]);
+        let listed = self.catalog.groups.values().copied();
         let mut slots =
             [volume.layout.first_group()].into_iter().chain(listed).flat_map(Slot::all_in);
         let free =
             slots.find(|slot| slot.ino > CATALOG_INO && !self.inodes.contains_key(&slot.ino));
         let slot = free.or_else(|| {
-            let first = self.space.take_group(volume, Page(volume.layout.pages))?;
-            let mirror = self.space.take_mirror(volume, first)?;
-            self.catalog.groups.insert(first, mirror);
+            let pages = Run::single(self.space.take_run(volume, 1, Page(volume.layout.pages))?);
+            let group = Group { pages, mirror: self.space.take_mirror(volume, pages)? };
+            self.catalog.add_group(group);
             self.catalog.changed = true;
-            Slot::all_in([first, mirror]).next()
+            Slot::all_in(group).next()
         })?;
         let inode = Inode::new(slot, self.new_identity());
         self.inodes.insert(slot.ino, inode);

@@ -11,7 +11,7 @@ use crate::findings::Remedy;
 use crate::namespace::{Name, Vertex, is_adoptive_name, is_reserved};
 use crate::survey::{Meter, Survey};
 use crate::view::{self, View};
-use pmfs_core::format::{Epoch, LINE_SIZE, ROOT_INO};
+use pmfs_core::format::{Epoch, LINE_SIZE, ROOT_INO, feature};
 use pmfs_core::raw::Volume;
 use pmfs_core::{Escaped, Kind};
 use std::collections::{BTreeMap, HashSet};
@@ -63,7 +63,9 @@ impl Tree<'_> {
     fn audit(&self, snapshots: &[View], meter: &mut Meter<'_>) -> usize {
         let mut audit = None;
         let passes = |view: &&View| {
-            let start = || Audit::new(&self.survey.inodes, self.vertices.clone());
+            let start = || {
+                Audit::new(&self.survey.inodes, self.vertices.clone(), self.is_cleaned_in_part())
+            };
             let audit = audit.get_or_insert_with(start);
             let passes = audit.passes(view.epoch, &view.changed);
             meter.add(std::mem::take(&mut audit.steps) * STEP_BYTES);
@@ -207,10 +209,15 @@ impl Tree<'_> {
         (vertex.times_named, vertex.found_at) = (1, Some((directory, name)));
     }
 
+    fn is_cleaned_in_part(&self) -> bool {
+        self.volume.superblock.required_features.get() & feature::PARTIAL_CLEANING != 0
+    }
+
     fn check_links(&mut self) {
+        let logged = |vertex: &Vertex| vertex.logged_links(self.is_cleaned_in_part());
         let alive = self.vertices.iter().filter(|(_, vertex)| vertex.is_alive);
         let claims =
-            alive.map(|(&ino, it)| (ino, (it.links, it.parent_or_device), it.expected(ino)));
+            alive.map(|(&ino, it)| (ino, (logged(it), it.parent_or_device), it.expected(ino)));
         let wrong: Vec<_> = claims.filter(|(_, logged, found)| logged != found).collect();
         for (ino, logged, (links, parent)) in wrong {
             self.amend(ino, Entry::links(self.epoch, links, parent));

@@ -39,7 +39,7 @@
 //! | work with files | [`Pmfs`], [`File`], [`OpenOptions`] |
 //! | change many files at once | [`Pmfs::transaction`] |
 //! | load and store directly | [`File::borrow_at`], [`File::map`], [`File::map_mut`] |
-//! | look after a pool | [`Pmfs::create_snapshot`], [`Pmfs::scrub`], [`Pmfs::info`], [`GrowOptions`] |
+//! | look after a pool | [`Pmfs::create_snapshot`], [`Pmfs::scrub`], [`Pmfs::defrag`], [`Pmfs::info`], [`GrowOptions`] |
 //! | test your recovery against power cuts | [`sim`] |
 //! | keep SQLite databases in a pool | the `sqlite` module, behind the feature of that name |
 //!
@@ -76,8 +76,8 @@ pub use attributes::FileTimes;
 pub use file::{Borrowed, File, FileHandle, Map, MapMut, OpenOptions};
 pub use metadata::{FileType, Metadata};
 pub use pool::{
-    Counters, DamagedFile, DeviceInfo, Durability, Emulation, FormatOptions, GrowOptions, Info,
-    Pmfs, PoolOptions, Protection, ScrubReport, Snapshot, Space, Usage,
+    Counters, DamagedFile, DefragReport, DeviceInfo, Durability, Emulation, FormatOptions,
+    GrowOptions, Info, Pmfs, PoolOptions, Protection, ScrubReport, Snapshot, Space, Usage,
 };
 pub use read_dir::{DirEntry, ReadDir};
 pub use std::fs::Permissions;

@@ -119,6 +119,7 @@ impl Driver {
             Op::Sync(path) => pool.sync(find(path)?)?,
             Op::Clean(path) => pool.clean_log(find(path)?)?,
             Op::Settle => pool.settle()?,
+            Op::Defrag(top) => _ = pool.defrag(top.map(find).transpose()?, &mut |_, _| true)?,
             Op::Scrub => {
                 let report = pool.scrub(&mut |_, _| true)?;
                 return Ok(Answer::Number(report.repaired + report.damaged.len() as u64));

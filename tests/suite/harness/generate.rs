@@ -1,6 +1,7 @@
 //! Random operations over a few names, so that they meet each other often.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use pmfs_core::{Allocate, Kind, Rename, SetXattr, Time};
 use proptest::collection::vec;
@@ -312,7 +313,52 @@ pub fn cleaning() -> Phrase {
         6 => select(INODES).prop_map(Op::Clean),
         2 => Just(Op::Settle),
         1 => Just(Op::Scrub),
+        1 => defrag(),
     ])
+}
+
+fn defrag() -> impl Strategy<Value = Op> {
+    select(vec![None, None, Some("a"), Some("")]).prop_map(Op::Defrag)
+}
+
+pub fn defrags() -> Phrase {
+    one(defrag())
+}
+
+/// So many changes to "a" or "d" that outlast one another that cleaning it takes several pieces.
+pub fn long_logs() -> Phrase {
+    static NAMES: LazyLock<Vec<String>> =
+        LazyLock::new(|| (0..60).map(|n| format!("d/{n:0250}")).collect());
+    let step = |kind: u8, n: u8| {
+        let (name, page) = (NAMES[usize::from(n) % NAMES.len()].as_str(), u64::from(n) * 3 * PAGE);
+        let xattr = ["user.x", "user.y", "trusted.y", "user.z"][usize::from(n % 4)];
+        match (kind, n % 5) {
+            (0, 0) => Op::Unlink(name),
+            (0, _) => Op::Link("b", name),
+            (1, 0) => Op::Chmod("d", 0o700 | u32::from(n % 8)),
+            (1, 1) => Op::RemoveDir(name),
+            (1, _) => Op::Create(name, Kind::Directory),
+            (2, 0) => Op::RemoveXattr("a", xattr),
+            (2, _) => Op::SetXattr("a", xattr, Data(usize::from(n) * 13, n), SetXattr::Any),
+            (_, 0) => Op::Allocate("a", page..page + 9 * PAGE, Allocate::Punch),
+            (_, 1) => Op::Copy("d/a", 0..PAGE, "a", page),
+            _ => Op::Write("a", page / 3 + 100, Data(700, n)),
+        }
+    };
+    let phrase =
+        move |(kind, picks): (u8, Vec<u8>)| picks.into_iter().map(|n| step(kind, n)).collect();
+    (0..4u8, vec(any::<u8>(), 20..70)).prop_map(phrase).boxed()
+}
+
+/// Leaves the pages of "a" strewn over several chunks, between holes.
+pub fn ageing() -> Phrase {
+    let phrase = |pages: Vec<u64>| {
+        let write = |(file, page)| Op::Write(file, page * PAGE, Data(PAGE as usize, page as u8));
+        let writes =
+            pages.into_iter().flat_map(|page| [("a", page), ("b", page), ("b", 40 + page)]);
+        writes.map(write).chain([Op::Truncate("b", 100)]).collect()
+    };
+    vec(0..40u64, 10..30).prop_map(phrase).boxed()
 }
 
 pub fn restarts() -> Phrase {

@@ -81,6 +81,8 @@ pub enum Op {
     Clean(Path),
     Settle,
     Scrub,
+    /// The free space, or else the files at and below a path.
+    Defrag(Option<Path>),
     Reopen,
     /// Stops as a killed process would, and recovers.
     Kill,

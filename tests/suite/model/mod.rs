@@ -144,8 +144,8 @@ impl Model {
             }
 
             Op::Sync(path) => live.inode(path)?.unsynced = false,
-            Op::Clean(path) => _ = live.find(path)?,
-            Op::Settle => {}
+            Op::Clean(path) | Op::Defrag(Some(path)) => _ = live.find(path)?,
+            Op::Settle | Op::Defrag(None) => {}
             Op::Scrub => return Ok(Answer::Number(0)),
             Op::Reopen | Op::Kill | Op::AddDevice | Op::EnlargeDevice => self.restart(),
         }

@@ -15,6 +15,7 @@ mod random;
 mod reuse;
 mod stamps;
 mod threads;
+mod upkeep;
 mod workload;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -135,4 +136,20 @@ fn a_second_torn_write_never_completes_the_first() {
 #[test]
 fn what_was_seen_through_a_biased_lock_is_never_lost() {
     run("what_was_seen_through_a_biased_lock_is_never_lost", 2, biased::campaign);
+}
+
+#[test]
+fn a_log_that_is_cleaned_in_pieces_is_right_at_every_cut() {
+    run("a_log_that_is_cleaned_in_pieces_is_right_at_every_cut", 2, upkeep::cleaning_in_pieces);
+}
+
+#[test]
+fn a_link_that_a_killed_cleaner_replaced_survives_a_cut() {
+    let name = "a_link_that_a_killed_cleaner_replaced_survives_a_cut";
+    run(name, 2, upkeep::a_kill_within_cleaning_in_pieces);
+}
+
+#[test]
+fn defragmenting_can_be_cut_at_any_point() {
+    run("defragmenting_can_be_cut_at_any_point", 3, upkeep::defragmenting);
 }

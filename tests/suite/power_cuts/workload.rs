@@ -49,10 +49,24 @@ impl Workload {
 
     /// Kills the process at some points, and cuts the power everywhere in what follows.
     pub fn kill_then_cut(&self, machine: &mut Machine, rig: Rig) -> Result<(), String> {
+        self.kill(machine, rig, Search::Spot(3), Search::Spot(12))
+    }
+
+    pub fn kill_everywhere_then_cut(&self, machine: &mut Machine, rig: Rig) -> Result<(), String> {
+        self.kill(machine, rig, Search::Everywhere { samples: 0 }, Search::Spot(4))
+    }
+
+    fn kill(
+        &self,
+        machine: &mut Machine,
+        rig: Rig,
+        kills: Search,
+        cuts: Search,
+    ) -> Result<(), String> {
         let (trace, history) = self.record(machine, rig)?;
-        Ok(machine.kill(&trace, Search::Spot(3), |machine, marks| {
+        Ok(machine.kill(&trace, kills, |machine, marks| {
             let promise = Promise { history: &history, done: marks.len() };
-            image::check(machine, rig, promise, Search::Spot(12))
+            image::check(machine, rig, promise, cuts)
         })?)
     }
 

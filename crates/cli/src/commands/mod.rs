@@ -1,6 +1,7 @@
 //! The subcommands. Each one's comments are its help and its manual page.
 
 mod cat;
+mod defrag;
 mod documentation;
 mod export;
 pub mod fsck;
@@ -33,6 +34,7 @@ pub enum Pmfs {
     Info(info::Info),
     Fsck(fsck::Fsck),
     Scrub(scrub::Scrub),
+    Defrag(defrag::Defrag),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     Grow(grow::Grow),
@@ -52,6 +54,7 @@ impl Pmfs {
             Self::Fsck(command) => return command.run(),
             Self::Scrub(command) => return command.run(),
             Self::Mkfs(command) => command.run(),
+            Self::Defrag(command) => command.run(),
             Self::Snapshot(command) => command.run(),
             Self::Grow(command) => command.run(),
             Self::Ls(command) => command.run(),

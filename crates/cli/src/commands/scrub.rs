@@ -45,7 +45,7 @@ impl Scrub {
         let pool = self.target.connect(Access::Write)?;
         let found = match pool.scrub(progress::bounded("scrubbing")) {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                bail!("a scrub of {target} is running already")
+                bail!("{target} is being scrubbed or defragmented already")
             }
             found => found.with_context(|| format!("cannot scrub {target}"))?,
         };

@@ -8,6 +8,7 @@ mod browsing;
 mod compression;
 mod copying;
 mod damage;
+mod defrag;
 mod depth;
 mod documentation;
 mod formatting;

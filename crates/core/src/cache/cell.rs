@@ -36,7 +36,7 @@ pub enum Hint {
     Unsynced = 2,
     /// Which of the cleaner's lists it is on.
     Due = 4,
-    Long = 8,
+    Changed = 8,
     Emptied = 16,
 }
 

@@ -1,12 +1,12 @@
 //! Keeps the cache within its budget.
 //!
-//! A hand goes round the groups that have cells. It evicts each inode that has not been used since
+//! A hand goes round the blocks that have cells. It evicts each inode that has not been used since
 //! it last came by, and takes back a block of cells once all are empty. It waits for no inode.
 //!
 //! A log is sealed as its inode leaves: DRAM no longer knows how long it is, so its head must.
 
 use super::{Cache, Cell, CellGuard, inodes_of};
-use crate::format::{CATALOG_INO, GROUP_SLOTS, LINE_SIZE, Page};
+use crate::format::{BLOCK_PAGES, BLOCK_SLOTS, CATALOG_INO, LINE_SIZE, Page};
 use crate::log::replace_heads;
 use crate::volume::NO_MARKS;
 use crossbeam_utils::CachePadded;
@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// An inode with less on the heap is not counted by itself, which spares most a shared counter.
 const SMALL: usize = 512;
 /// A block of cells, with something for what its small inodes have on the heap.
-const BLOCK: usize = GROUP_SLOTS * (size_of::<Cell>() + SMALL / 8);
+const BLOCK: usize = BLOCK_SLOTS * (size_of::<Cell>() + SMALL / 8);
 /// Going this far below the budget makes evictions come in batches.
 const BATCH: usize = 1 << 20;
 
@@ -25,7 +25,7 @@ pub struct Budget {
     used: CachePadded<AtomicUsize>,
     /// The limit; or more, while so much is in use that trimming would be in vain.
     trim_above: AtomicUsize,
-    /// The group that the hand was last at.
+    /// The block that the hand was last at.
     hand: Mutex<Page>,
 }
 
@@ -82,9 +82,9 @@ impl Cache {
         // In the first round it may only find that everything has been used.
         for _ in 0..2 * self.table.installed() {
             let next = self.table.next_installed(*hand);
-            let Some(group) = next.filter(|_| used.load(Relaxed) > limit - step) else { break };
-            *hand = group;
-            self.sweep(group);
+            let Some(block) = next.filter(|_| used.load(Relaxed) > limit - step) else { break };
+            *hand = block;
+            self.sweep(block);
         }
         let left = used.load(Relaxed);
         trim_above.store(if left > *limit { left + left / 16 } else { *limit }, Relaxed);
@@ -99,10 +99,12 @@ impl Cache {
         }
     }
 
-    /// Takes back the cells of a group that has no inode any more.
-    pub fn release_group(&self, group: Page) {
-        let _hand = self.budget.hand.lock();
-        self.sweep(group);
+    /// Takes back the cells of the block around `page`, if it has no slots any more.
+    pub fn release_block(&self, page: Page) {
+        let (_hand, block) = (self.budget.hand.lock(), Page(page.0 / BLOCK_PAGES * BLOCK_PAGES));
+        if !self.space.slots().uses(block) {
+            self.sweep(block);
+        }
     }
 
     /// Returns once no eviction that began before the pool was closed can write to it.
@@ -110,13 +112,13 @@ impl Cache {
         drop(self.budget.hand.lock());
     }
 
-    /// The caller holds the hand, so the group keeps its cells meanwhile.
-    fn sweep(&self, group: Page) {
+    /// The caller holds the hand, so the block keeps its cells meanwhile.
+    fn sweep(&self, block: Page) {
         // Sealing a failed pool's logs is not possible, and a read-only pool's are as it found them.
         let (may_seal, must_seal) = (self.volume.may_write(), self.volume.is_writable());
-        let is_gone = self.space.slots().find(inodes_of(group).start).is_none();
+        let is_gone = !self.space.slots().uses(block);
         let mut idle: Vec<(u64, &Cell, CellGuard<'_>)> = Vec::new();
-        for ino in inodes_of(group) {
+        for ino in inodes_of(block) {
             let Some(cell) = self.table.cell(ino) else { return };
             // Without locking it, which would end its bias.
             if cell.is_used.load(Relaxed) && !is_gone {
@@ -144,8 +146,8 @@ impl Cache {
         for (_, cell, guard) in &mut idle {
             self.take(cell, guard);
         }
-        if idle.len() == GROUP_SLOTS {
-            self.table.uninstall(group);
+        if idle.len() == BLOCK_SLOTS {
+            self.table.uninstall(block);
             self.budget.adjust(BLOCK, 0);
         }
     }

@@ -6,21 +6,20 @@ mod table;
 mod views;
 
 pub use cell::{Cell, CellGuard, Hint, PATIENCE, Pins};
-pub use table::inodes_of;
 
 use crate::error::{Attempt, Errno, Result, rarely, require};
 use crate::format::{Epoch, Head};
 use crate::inode::{Detail, Inode, Replay, Timeline};
 use crate::log::{self, Commits, Reader, Slot};
 use crate::media::{prefetch, prefetch_all};
-use crate::space::{Allocator, group_of};
+use crate::space::{Allocator, block_of};
 use crate::sync::{ReadGuard, WriteGuard};
 use crate::volume::Volume;
 use crate::{Node, os};
 use evict::Budget;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::sync::{Arc, OnceLock};
-use table::Table;
+use table::{Table, inodes_of};
 use views::Views;
 
 pub struct Cache {
@@ -110,7 +109,7 @@ impl Cache {
                 self.table.covers(ino) && self.space.slots().find(ino).is_some(),
                 Errno::ESTALE,
             )?;
-            if self.table.install(group_of(ino)) {
+            if self.table.install(block_of(ino)) {
                 self.budget.add_block();
             }
             if let Some(cell) = self.table.cell(ino) {

@@ -125,7 +125,7 @@ impl Cache {
             Time::from_nanos(timeline.snapshots.last().map_or(0, |newest| newest.created)).into();
         let mut directory = Inode::unborn(
             Node::SNAPSHOTS.generation,
-            Log::in_slot(Slot::new(ROOT_INO, Page(0)), 0),
+            Log::in_slot(Slot { ino: ROOT_INO, mirror_page: Page(0) }, 0),
         );
         directory.attributes = Attributes {
             mode: (Kind::Directory.mode_bits() | 0o555).into(),

@@ -140,12 +140,11 @@ impl<'a> Context<'a> {
     }
 
     /// Keeps in place the log of an inode that is in a snapshot, whether or not it is in the present.
-    pub fn lock_log_of(&mut self, node: Node) -> Attempt<()> {
+    pub fn lock_log_of(&mut self, node: Node) -> Attempt<Held> {
         let ino = node.seen_in(Epoch(0)).ino;
         require(ino != Node::SNAPSHOTS.ino, Errno::EISDIR)?;
         let (cell, lock) = self.acquire(ino)?;
-        self.keep(ino, cell, lock, false);
-        Ok(())
+        Ok(self.keep(ino, cell, lock, false))
     }
 
     /// Locks a free slot, for an inode whose first entry the caller stages.
@@ -153,8 +152,8 @@ impl<'a> Context<'a> {
     pub fn create(&mut self, pinned: bool) -> Attempt<Held> {
         let store = self.store;
         let lane = self.lane()?;
+        let generation = lane.identity(store)?;
         let slot = lane.take_slot(store)?;
-        let generation = lane.identity(store);
         let (cell, mut lock) =
             self.acquire(slot.ino).inspect_err(|_| store.space.slots().give_slot(slot.ino))?;
         store.cache.prefetch(slot.ino + 1);
@@ -283,10 +282,10 @@ impl<'a> Context<'a> {
     }
 
     #[inline(always)]
-    pub fn inode_and_lane(&mut self, held: Held) -> Result<(&Inode, &mut Lane)> {
+    pub fn inode_and_lane(&mut self, held: Held) -> Result<(&mut Inode, &mut Lane)> {
         self.lane()?;
         let lane = self.lane.as_deref_mut().ok_or(Errno::EROFS)?;
-        Ok((self.locks.held()[held.0 as usize].1.inode(), lane))
+        Ok((self.locks.held_mut()[held.0 as usize].1.inode_mut(), lane))
     }
 
     /// Has `change` make a new timeline and commit that, while no other operation holds a lane.

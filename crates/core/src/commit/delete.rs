@@ -76,9 +76,9 @@ impl Lane {
             return;
         }
         for (slot, log) in &self.deleted {
-            let pages =
-                log.segments().iter().flat_map(|segment| space.metadata_pages(segment.pages, 1));
-            pages.for_each(|page| self.batch.release(space, page));
+            for segment in log.segments() {
+                space.free_metadata(segment.pages, 1, |page| self.batch.release(space, page));
+            }
             store.cache.pins(slot.ino).reset(0);
         }
         let mut slots = space.slots();

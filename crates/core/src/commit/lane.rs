@@ -12,9 +12,9 @@ use crate::media::{Aligned, Line};
 use crate::space::{Batch, Reserve, Retained, SlotSet};
 use crate::sync::{BiasedLock, WriteGuard};
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const IDENTITY_BATCH: u64 = 1024;
 
@@ -41,7 +41,12 @@ pub type LaneGuard<'a> = WriteGuard<'a, Lane>;
 
 pub struct Lanes {
     lanes: Box<[CachePadded<BiasedLock<Lane>>]>,
-    next_identity: CachePadded<AtomicU64>,
+    /// Those that no lane has, and that the superblock allows for.
+    identities: CachePadded<Mutex<Range<u64>>>,
+}
+
+fn identities_of(opens: u64) -> Range<u64> {
+    opens << IDENTITY_SHIFT | 1..opens.wrapping_add(1) << IDENTITY_SHIFT
 }
 
 impl Lanes {
@@ -63,8 +68,19 @@ impl Lanes {
         };
         Lanes {
             lanes: stamps.iter().map(|stamp| BiasedLock::new(lane(stamp)).into()).collect(),
-            next_identity: AtomicU64::new(opens << IDENTITY_SHIFT | 1).into(),
+            identities: Mutex::new(identities_of(opens)).into(),
         }
+    }
+
+    /// `opens` is on the medium.
+    pub fn renew_identities(&self, opens: u64) {
+        *self.identities.lock() = identities_of(opens);
+    }
+
+    #[cfg(test)]
+    pub fn spend_identities(&self, left: u64) {
+        let identities = &mut *self.identities.lock();
+        identities.start = identities.end - left;
     }
 
     #[inline(always)]
@@ -128,12 +144,13 @@ impl Lane {
 
     /// A generation or segment identity that was never used before.
     #[inline]
-    pub fn identity(&mut self, store: &Store) -> u64 {
-        self.identities.next().unwrap_or_else(|| {
-            let first = store.lanes.next_identity.fetch_add(IDENTITY_BATCH, Relaxed);
-            self.identities = first + 1..first + IDENTITY_BATCH;
-            first
-        })
+    pub fn identity(&mut self, store: &Store) -> Attempt<u64> {
+        if self.identities.is_empty() {
+            let left = &mut *store.lanes.identities.lock();
+            self.identities = left.start..left.end.min(left.start + IDENTITY_BATCH);
+            left.start = self.identities.end;
+        }
+        self.identities.next().ok_or(Stop::NoIdentity)
     }
 
     #[inline]
@@ -153,17 +170,12 @@ impl Lane {
     ) -> Attempt<Segments> {
         let mut segments = Segments::new();
         for _ in 0..count {
-            match self.batch.take_pair(&store.space, &store.volume.layout, reserve) {
-                Ok(pages) => segments.push(Segment { pages, identity: self.identity(store) }),
-                Err(stop) => {
-                    store.space.release(
-                        segments
-                            .iter()
-                            .flat_map(|segment| store.space.metadata_pages(segment.pages, 1)),
-                    );
-                    return Err(stop);
-                }
-            }
+            let segment = self.identity(store).and_then(|identity| {
+                let pages = self.batch.take_pair(&store.space, &store.volume.layout, reserve);
+                let pages = pages.or_else(|stop| store.space.take_spare(reserve).ok_or(stop))?;
+                Ok(Segment { pages, identity })
+            });
+            segments.push(segment.inspect_err(|_| store.space.free_segments(&segments))?);
         }
         Ok(segments)
     }
@@ -172,8 +184,7 @@ impl Lane {
     pub fn give_back(&mut self, store: &Store) {
         self.free_deleted(store);
         self.batch.give_back(&store.space);
-        let slots = std::mem::take(&mut self.slots);
-        store.space.slots().give(slots.group[0], slots.bits);
+        std::mem::take(&mut self.slots).for_each(|slot| store.space.slots().give_slot(slot.ino));
     }
 }
 

@@ -118,6 +118,16 @@ impl Store {
         self.lanes.each()
     }
 
+    /// Lets identities go on under a higher count of opens, which the superblock has.
+    pub fn renew_identities(&self, opens: u64) {
+        self.lanes.renew_identities(opens);
+    }
+
+    #[cfg(test)]
+    pub fn spend_identities(&self, left: u64) {
+        self.lanes.spend_identities(left);
+    }
+
     /// Takes back the pages and slots that the lanes have set aside.
     pub fn empty_lanes(&self) {
         self.lanes().for_each(|mut lane| lane.give_back(self));

@@ -3,14 +3,14 @@
 //! A fact's name is a tag byte and a big-endian `u64`. Its value is little-endian `u64`s, and for
 //! a snapshot its name after them. Catalog entries apply whatever their epoch.
 
-use super::{Epoch, Page, Run};
+use super::{BLOCK_PAGES, Epoch, Group, Page, Run};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fact {
     /// `E` 0: the current epoch. Absent until the first snapshot.
     Epoch(Epoch),
-    /// `G` address: the address of the group's mirror.
-    Group([Page; 2]),
+    /// `G` address: the address of the group's mirror; then, unless it fills a block, its pages.
+    Group(Group),
     /// `S` epoch: the time, then the name.
     Snapshot { epoch: Epoch, created: i64, name: Vec<u8> },
     /// `A` epoch: the last epoch that a rollback to it abandoned.
@@ -25,7 +25,7 @@ impl Fact {
     pub fn name(&self) -> [u8; 9] {
         let (tag, id) = match self {
             Fact::Epoch(_) => (b'E', 0),
-            Fact::Group([first, _]) => (b'G', first.address().0),
+            Fact::Group(group) => (b'G', group.pages.first.address().0),
             Fact::Snapshot { epoch, .. } => (b'S', epoch.0.into()),
             Fact::Abandoned { after, .. } => (b'A', after.0.into()),
             Fact::Retired(run) => (b'R', run.first.address().0),
@@ -39,7 +39,10 @@ impl Fact {
     pub fn value(&self) -> Vec<u8> {
         let (first, rest) = match self {
             Fact::Epoch(epoch) | Fact::Abandoned { through: epoch, .. } => (epoch.0.into(), vec![]),
-            Fact::Group([_, mirror]) => (mirror.address().0, vec![]),
+            Fact::Group(Group { pages, mirror }) => {
+                let count = Some(u64::from(pages.count)).filter(|_| pages.count < BLOCK_PAGES);
+                (mirror.address().0, count.into_iter().flat_map(u64::to_le_bytes).collect())
+            }
             Fact::Snapshot { created, name, .. } => (*created as u64, name.clone()),
             Fact::Retired(run) => (run.count.into(), vec![]),
             Fact::Scrubbed { damaged, dirty_shutdowns } => {
@@ -61,7 +64,15 @@ impl Fact {
         };
         Some(match tag {
             b'E' => Fact::Epoch(epoch(first)?),
-            b'G' => Fact::Group([Page::at(id)?, Page::at(first)?]),
+            b'G' => {
+                let count =
+                    rest.first_chunk().copied().map_or(BLOCK_PAGES.into(), u64::from_le_bytes);
+                let pages = Run { first: Page::at(id)?, count: count.try_into().ok()? };
+                (1..=BLOCK_PAGES - pages.first.0 % BLOCK_PAGES)
+                    .contains(&pages.count)
+                    .then_some(())?;
+                Fact::Group(Group { pages, mirror: Page::at(first)? })
+            }
             b'S' => Fact::Snapshot { epoch: epoch(id)?, created: first as i64, name: rest.into() },
             b'A' => Fact::Abandoned { after: epoch(id)?, through: epoch(first)? },
             b'R' => {

@@ -48,6 +48,8 @@ pub mod flag {
     pub const LAST: u8 = 2;
     /// The operation spans several logs, and counts only once its lane's commit word says so.
     pub const PENDING: u8 = 4;
+    /// A link that the cleaner may replace in place, one copy at a time.
+    pub const MOVABLE: u8 = 8;
 
     #[inline]
     pub(crate) fn ends(is_first: bool, is_last: bool) -> u8 {

@@ -47,6 +47,8 @@ pub fn mix(mut x: u64) -> u64 {
 
 /// Generations and segment identities are the count of opens, shifted by this, plus a counter.
 pub const IDENTITY_SHIFT: u32 = 40;
+/// The count stays below this, so that an identity's top bit is never set.
+pub const MAX_OPENS: u64 = 1 << (63 - IDENTITY_SHIFT);
 
 /// The time between two snapshots. A snapshot sees the entries up to and including its epoch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Default)]

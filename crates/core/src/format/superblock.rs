@@ -13,6 +13,8 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const MAX_MEMBERS: usize = 16;
 pub const MAX_SPANS: usize = 32;
 pub const MAX_ZONES: usize = 112;
+/// Of each home chunk. They hold nothing, unless a pool has needed them for `feature::SPARE_PAGES`.
+pub const SPARE_PAGES: std::ops::Range<u32> = 6..16;
 pub const MIN_CHUNK_SIZE: u64 = 128 << 10;
 pub const MAX_CHUNK_SIZE: u64 = 2 << 20;
 
@@ -86,6 +88,17 @@ on_media!(
     /// For an allocatable zone, where its first page's twin or parity strip lies.
     partner: U64,
 });
+
+/// The bits of `Superblock::required_features`. Each is set before it is first used.
+pub mod feature {
+    /// A slot group may be shorter than a block.
+    pub const SHORT_GROUPS: u64 = 1;
+    /// A log may have been cleaned in part.
+    pub const PARTIAL_CLEANING: u64 = 2;
+    /// Log segments may lie in the spare pages of the home chunks.
+    pub const SPARE_PAGES: u64 = 4;
+    pub const KNOWN: u64 = SHORT_GROUPS | PARTIAL_CLEANING | SPARE_PAGES;
+}
 
 /// The values of `Zone::role`.
 pub mod role {

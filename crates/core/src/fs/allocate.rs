@@ -1,7 +1,7 @@
 //! `fallocate`.
 
-use super::write::{pages_of, reserve_to_remove};
-use super::{Op, Writer};
+use super::write::pages_of;
+use super::{Op, Writer, reserve};
 use crate::Node;
 use crate::error::{Attempt, Errno, require};
 use crate::format::{PAGE, SAME_TIME};
@@ -43,7 +43,10 @@ pub fn allocate(op: &mut Op<'_>, node: Node, offset: u64, len: u64, how: Allocat
         _ => inode.size(),
     };
     match how {
-        Allocate::Punch => op.change.reserve = reserve_to_remove(&mut op.context)?,
+        Allocate::Punch => {
+            op.change.reserve =
+                reserve::to_drop(&mut op.context, held, bytes.clone(), op.tries.shortage)?;
+        }
         _ => require(
             pages.end - pages.start <= occupied + op.fs.store.space().total(),
             Errno::ENOSPC,
@@ -51,6 +54,9 @@ pub fn allocate(op: &mut Op<'_>, node: Node, offset: u64, len: u64, how: Allocat
     }
 
     let mut writer = Writer::of(op, held, SAME_TIME, 0);
+    if how != Allocate::Punch {
+        writer.stop_inlining();
+    }
     let whole = bytes.start.div_ceil(PAGE)..bytes.end / PAGE;
     let mut edges = vec![pages.start, pages.end - 1];
     edges.dedup();

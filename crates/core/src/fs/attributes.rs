@@ -4,7 +4,6 @@ use super::Op;
 use super::acl::{self, Acl};
 use super::create::{SET_GID, SET_UID};
 use super::write::stage_batch;
-use super::writer::Policy;
 use crate::commit::{Held, Store};
 use crate::error::{Attempt, Errno, Stop, require};
 use crate::format::{Attributes, Moment, SAME_TIME};
@@ -65,8 +64,8 @@ pub fn set_attributes(op: &mut Op<'_>, node: Node, changes: &SetAttributes) -> A
     };
     op.change.reserve = Reserve::Half;
     if let Some(size) = changes.size {
-        let policy = Policy::of(op);
-        stage_batch(&mut op.context, &mut op.change, held, &[], Some(size), time, policy)?;
+        let shortage = op.tries.shortage;
+        stage_batch(&mut op.context, &mut op.change, held, &[], Some(size), time, shortage)?;
         all.size = size.into();
         all.modified = resolve(SetTime::Now)?;
     }

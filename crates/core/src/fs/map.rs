@@ -1,6 +1,6 @@
 //! Gets a range of a file ready to be mapped, and protects it again afterwards.
 
-use super::write::{pages_of, reserve_to_remove};
+use super::write::pages_of;
 use super::{Contents, Op, Writer, placement};
 use crate::Node;
 use crate::commit::Held;
@@ -87,7 +87,7 @@ fn holes(op: &Op<'_>, held: Held, pages: Range<u64>) -> Result<Vec<Range<u64>>> 
 /// Makes holes again of what a map that then failed has filled with zeros.
 fn restore_holes(op: &mut Op<'_>, held: Held, holes: &[Range<u64>]) -> Attempt<()> {
     op.change.discard();
-    op.change.reserve = reserve_to_remove(&mut op.context)?;
+    op.change.reserve = Reserve::Removal;
     let (size, file) = (op.inode(held).size(), op.inode(held).file()?);
     let is_filled = |hole: &&Range<u64>| file.pages.range((*hole).clone()).next().is_some();
     let filled: Vec<_> = holes.iter().filter(is_filled).cloned().collect();

@@ -12,13 +12,14 @@ mod placement;
 mod read;
 pub mod reflink;
 pub mod rename;
+pub mod reserve;
 pub mod small_write;
 mod transaction;
 pub mod write;
 mod writer;
 pub mod xattr;
 
-pub use op::{Op, Tries};
+pub use op::{Op, Shortage, Tries};
 pub use read::Contents;
 pub use transaction::Steps;
 pub use writer::{Piece, Writer};

@@ -1,13 +1,12 @@
 //! Looking up, listing, adding and removing names.
 
-use super::{Op, buffer};
+use super::{Op, buffer, reserve};
 use crate::commit::{Change, Held};
 use crate::error::{Attempt, Errno, Result, Stop, require};
 use crate::format::{Epoch, Links, Moment, ROOT_INO};
 use crate::inode::{Child, Inode};
 use crate::limits::{MAX_LINKS, MAX_NAME, SNAPSHOTS_DIR};
 use crate::log::{Entry, is_name};
-use crate::space::Reserve;
 use crate::{DirEntry, Kind, Node, Stat};
 use std::ops::ControlFlow;
 
@@ -251,10 +250,7 @@ pub fn remove(op: &mut Op<'_>, dir: Node, name: &[u8], directory: bool) -> Attem
     let victim = lock_victim(op, child)?;
 
     let time = op.now();
-    let (inode, lane) = op.context.inode_and_lane(victim)?;
-    // Room is made while the cleaner still has half of the reserve to work in.
-    let may_dig = op.tries.is_short_of_space && !lane.timeline().sees(&inode.life);
-    op.change.reserve = if may_dig { Reserve::Most } else { Reserve::Half };
+    op.change.reserve = reserve::to_remove(&mut op.context, victim, op.tries.shortage)?;
     parent.set(op, name, None, time);
     stage_loss(op, victim, time);
     op.publish()

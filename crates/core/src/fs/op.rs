@@ -13,8 +13,22 @@ use crate::{Node, Stat};
 #[derive(Clone, Copy, Default)]
 pub struct Tries {
     pub is_retry: bool,
-    /// One failed for lack of space, and all that could be freed has been.
-    pub is_short_of_space: bool,
+    pub shortage: Shortage,
+}
+
+/// How much has been done about attempts that failed for lack of space.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Shortage {
+    #[default]
+    None,
+    /// Nothing, but the operation now spares space, and uses the reserve if it may.
+    Met,
+    /// The wasteful logs that were known have been cleaned.
+    Tidied,
+    /// So have the others.
+    Settled,
+    /// So has every log with any waste, this many times.
+    Squeezed(u8),
 }
 
 pub struct Op<'a> {
@@ -30,7 +44,7 @@ pub struct Op<'a> {
 impl<'a> Op<'a> {
     #[inline(always)]
     pub fn new(fs: &'a Fs, role: Role, tries: Tries) -> Op<'a> {
-        let reserve = if role.is_the_pools_own() { Reserve::Whole } else { Reserve::Closed };
+        let reserve = if role.is_the_pools_own() { Reserve::Last } else { Reserve::Closed };
         // First, or the rest would be built elsewhere and copied, in case this panics.
         let steps = rarely(matches!(role, Role::Transaction { .. })).then(Box::default);
         Op {
@@ -45,6 +59,10 @@ impl<'a> Op<'a> {
     #[inline(always)]
     pub fn now(&self) -> i64 {
         self.fs.store.now()
+    }
+
+    pub fn shortage(&self) -> Shortage {
+        self.tries.shortage
     }
 
     /// Locks an inode, and writes back what is buffered for it. Lock before staging anything.
@@ -106,6 +124,7 @@ impl<'a> Op<'a> {
         match &mut self.steps {
             None => self.change.commit(&mut self.context),
             Some(steps) => {
+                steps.limit(self.change.reserve);
                 steps.publish(&self.change);
                 Ok(())
             }

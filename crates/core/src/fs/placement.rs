@@ -27,7 +27,7 @@ pub fn takes_inline(
     // Spilling out of the slot costs two pages, and the data only one.
     let fits = || {
         !inode.log.segments().is_empty()
-            || lines + usize::from(!inode.is_born()) <= inode.log.room().into()
+            || lines + usize::from(inode.log.is_empty()) <= inode.log.room().into()
     };
     lines <= inline_lines(MAX_ENTRY_BYTES)
         && pieces.iter().all(|piece| piece.bytes.len() <= MAX_ENTRY_BYTES)

@@ -186,11 +186,15 @@ impl<'a> Contents<'a> {
 
     fn apply_patches(&self, index: u64, bytes: &mut PageBytes) -> Result<()> {
         let (volume, patches) = (self.volume, self.file.patches_on(index));
-        patches.clone().for_each(|patch| {
+        patches.clone().filter(|patch| self.inode.previewed(patch).is_none()).for_each(|patch| {
             self.inode.log.prefetch_inline(volume, self.ino, patch.place(), patch.bytes().len())
         });
         let mut scratch = None;
         for patch in patches {
+            if let Some(previewed) = self.inode.previewed(patch) {
+                bytes[patch.bytes()].copy_from_slice(previewed);
+                continue;
+            }
             let scratch = scratch.get_or_insert([0; INLINE_SCRATCH]);
             match self.inode.log.read_inline(
                 volume,

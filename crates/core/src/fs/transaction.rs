@@ -8,13 +8,11 @@
 //! - **Small writes** wait here as they came. Many then share a page, a few go into the log, and
 //!   all share one wait for the medium with the entries.
 
-use super::writer::Policy;
-use super::{Op, Tries, names, write};
+use super::{Op, Shortage, Tries, names, reserve, write};
 use crate::commit::{Change, Context, Held, Savepoint};
 use crate::error::{Attempt, Errno, Result};
 use crate::format::{Epoch, LINE_SIZE};
-use crate::inode::{Child, Detail, Inode, Origin, Undo};
-use crate::log::Place;
+use crate::inode::{Child, Detail, Inode, Undo};
 use crate::media::Line;
 use crate::space::Reserve;
 use crate::sync::NameKey;
@@ -33,6 +31,8 @@ const MAX_QUEUED_WRITES: usize = 512;
 pub struct Steps {
     /// What belongs to steps that have succeeded.
     published: Savepoint,
+    /// The least that any of them may use.
+    reserve: Option<Reserve>,
     /// One for each entry that is being previewed, in order.
     undo: Vec<Undo>,
     name_locks: Vec<NameKey>,
@@ -65,14 +65,16 @@ impl Steps {
         self.published = change.savepoint();
     }
 
+    /// Notes the reserve that a step had.
+    pub(super) fn limit(&mut self, reserve: Reserve) {
+        self.reserve = Some(self.reserve.map_or(reserve, |least| least.min(reserve)));
+    }
+
     pub(super) fn preview(&mut self, context: &mut Context<'_>, change: &Change<'_>) {
-        let origin =
-            Origin { key: context.store().volume().key, epoch: Epoch(0), place: Place::default() };
+        let key = context.store().volume().key;
         for index in self.undo.len()..self.published.entries() {
             let (held, entry) = change.entry(index);
-            let inode = context.inode_mut(held);
-            self.undo.push(inode.undo_for(entry));
-            inode.apply(entry, origin, |_, _| {});
+            self.undo.push(context.inode_mut(held).preview(entry, key));
         }
     }
 
@@ -126,7 +128,7 @@ fn steps<'s, 'a>(op: &'s mut Op<'a>) -> (&'s mut Steps, &'s mut Context<'a>, &'s
 /// `with_writes`.
 #[inline(never)]
 pub(super) fn lock(op: &mut Op<'_>, node: Node, with_writes: bool) -> Attempt<Held> {
-    let policy = Policy::of(op);
+    let shortage = op.tries.shortage;
     let (steps, context, change) = steps(op);
     let Some(held) = context.find(node.ino) else {
         let held = context.lock(node)?;
@@ -137,7 +139,7 @@ pub(super) fn lock(op: &mut Op<'_>, node: Node, with_writes: bool) -> Attempt<He
     };
     steps.preview(context, change);
     if with_writes && steps.queued_size(held).is_some() {
-        stage_writes(steps, context, change, held, policy)?;
+        stage_writes(steps, context, change, held, shortage)?;
         steps.writes.retain(|write| write.held != held);
         steps.publish(change);
         steps.preview(context, change);
@@ -166,30 +168,34 @@ fn stage_edits(
 }
 
 fn stage_writes<'a>(
-    steps: &Steps,
+    steps: &mut Steps,
     context: &mut Context<'a>,
     change: &mut Change<'a>,
     held: Held,
-    policy: Policy,
+    shortage: Shortage,
 ) -> Attempt<()> {
     let queued = steps.writes.iter().filter(|write| write.held == held);
     let time = queued.clone().next_back().map_or(0, |last| last.time);
     let writes: SmallVec<[_; 4]> =
         queued.map(|write| (write.offset, &steps.lines.as_bytes()[write.bytes.clone()])).collect();
     change.reserve = Reserve::Closed;
-    write::stage_batch(context, change, held, &writes, None, time, policy)
+    write::stage_batch(context, change, held, &writes, None, time, shortage)?;
+    drop(writes);
+    steps.limit(change.reserve);
+    Ok(())
 }
 
 /// Stages and publishes every queued write; or fails, and leaves them all queued.
-fn stage_all_writes(op: &mut Op<'_>, is_previewed: bool) -> Attempt<()> {
-    let policy = Policy::new(is_previewed, op.tries.is_short_of_space);
+fn stage_all_writes(op: &mut Op<'_>) -> Attempt<()> {
+    let shortage = op.tries.shortage;
     let (steps, context, change) = steps(op);
     if !steps.writes.is_empty() {
         steps.preview(context, change);
     }
-    for (index, write) in steps.writes.iter().enumerate() {
-        if steps.writes[..index].iter().rfind(|earlier| earlier.held == write.held).is_none() {
-            stage_writes(steps, context, change, write.held, policy)?;
+    for index in 0..steps.writes.len() {
+        let held = steps.writes[index].held;
+        if steps.writes[..index].iter().rfind(|earlier| earlier.held == held).is_none() {
+            stage_writes(steps, context, change, held, shortage)?;
         }
     }
     steps.writes.clear();
@@ -215,7 +221,7 @@ pub(super) fn queue_write(
 ) -> Attempt<()> {
     let (queued, ..) = steps(op);
     if queued.used + data.len() > MAX_QUEUED_BYTES || queued.writes.len() == MAX_QUEUED_WRITES {
-        stage_all_writes(op, true)?;
+        stage_all_writes(op)?;
         let (steps, context, change) = steps(op);
         steps.preview(context, change);
     }
@@ -272,11 +278,14 @@ impl<'a> Op<'a> {
             let held = context.lock(dir)?;
             stage_edits(steps, context, change, held);
         }
-        // Nothing will read these back, so they may go into the log.
-        stage_all_writes(self, false)?;
+        stage_all_writes(self)?;
+        let removal = reserve::for_removal(self.tries.shortage);
         let (steps, context, change) = steps(self);
         steps.take_back(context, change);
-        change.reserve = Reserve::Half;
+        change.reserve = match steps.reserve {
+            Some(Reserve::Removal) => removal,
+            least => least.unwrap_or(Reserve::Half).max(Reserve::Half),
+        };
         change.commit(context)?;
         steps.publish(change);
         if !steps.lines.is_empty() {

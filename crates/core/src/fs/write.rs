@@ -1,8 +1,8 @@
 //! Write and truncate.
 
 use super::attributes::{stage_mode, without_set_id};
-use super::writer::{Inlining, Policy};
-use super::{Op, Piece, Writer, buffer, placement, transaction};
+use super::writer::Inlining;
+use super::{Op, Piece, Shortage, Writer, buffer, placement, reserve, transaction};
 use crate::Node;
 use crate::cache::{Cell, Hint};
 use crate::commit::{Change, Context, Held};
@@ -99,18 +99,16 @@ pub fn write(
         stage_mode(op, held, new_mode);
     }
 
-    let mut policy = Policy::of(op);
-    if rarely(policy.is_short_of_space) {
-        op.change.reserve = reserve_to_overwrite(&mut op.context, held, pages.clone())?;
+    let mut inlining = Inlining::from(op.tries.shortage);
+    if rarely(op.tries.shortage != Shortage::None) {
+        op.change.reserve = reserve::to_overwrite(&mut op.context, held, offset..end)?;
     }
     let is_small = data.len() < PAGE_SIZE;
-    if is_small
-        && policy.inlining == Inlining::WhereItPays
-        && is_scattered(&mut op.context, held, offset)?
+    if is_small && inlining == Inlining::WhereItPays && is_scattered(&mut op.context, held, offset)?
     {
-        policy.inlining = Inlining::Never;
+        inlining = Inlining::Never;
     }
-    let mut writer = Writer::new(&mut op.context, &mut op.change, held, policy.inlining, time, end);
+    let mut writer = Writer::new(&mut op.context, &mut op.change, held, inlining, time, end);
     if is_small {
         writer.make_room_for_patches(|index| pages.contains(&index))?;
     }
@@ -162,29 +160,6 @@ fn is_scattered(context: &mut Context<'_>, held: Held, offset: u64) -> Result<bo
         && !file.is_patched(index))
 }
 
-/// An overwrite may dig into the reserve if it will free a page for each that it takes.
-#[cold]
-fn reserve_to_overwrite(
-    context: &mut Context<'_>,
-    held: Held,
-    mut pages: Range<u64>,
-) -> Result<Reserve> {
-    let store = context.store();
-    let (inode, lane) = context.inode_and_lane(held)?;
-    let file = inode.file()?;
-    let is_exchange = pages.all(|index| match file.pages.get(index) {
-        None => file.is_patched(index),
-        Some(page) => page.is_unwritten() || placement::is_private(store, lane.timeline(), &page),
-    });
-    Ok(if is_exchange { Reserve::Half } else { Reserve::Closed })
-}
-
-/// A removal may use most of the reserve, unless snapshots may keep it from freeing anything.
-#[inline]
-pub fn reserve_to_remove(context: &mut Context<'_>) -> Result<Reserve> {
-    Ok(if context.lane()?.timeline().snapshots.is_empty() { Reserve::Most } else { Reserve::Half })
-}
-
 /// Several writes to one file, in order, and then a new size.
 pub fn write_batch(
     op: &mut Op<'_>,
@@ -193,8 +168,8 @@ pub fn write_batch(
     size: Option<u64>,
 ) -> Attempt<()> {
     let held = op.lock(node)?;
-    let (time, policy) = (op.now(), Policy::of(op));
-    stage_batch(&mut op.context, &mut op.change, held, writes, size, time, policy)?;
+    let time = op.now();
+    stage_batch(&mut op.context, &mut op.change, held, writes, size, time, op.tries.shortage)?;
     op.publish()
 }
 
@@ -202,8 +177,16 @@ pub fn write_batch(
 pub fn replace(op: &mut Op<'_>, node: Node, data: &[u8], drop_set_id: bool) -> Attempt<()> {
     let held = op.lock(node)?;
     stage_mode(op, held, without_set_id(op.inode(held).attributes.mode.get(), drop_set_id, false));
-    let (time, policy, size) = (op.now(), Policy::of(op), Some(data.len() as u64));
-    stage_batch(&mut op.context, &mut op.change, held, &[(0, data)], size, time, policy)?;
+    let (time, size) = (op.now(), Some(data.len() as u64));
+    stage_batch(
+        &mut op.context,
+        &mut op.change,
+        held,
+        &[(0, data)],
+        size,
+        time,
+        op.tries.shortage,
+    )?;
     op.publish()
 }
 
@@ -215,17 +198,18 @@ pub(super) fn stage_batch<'a>(
     writes: &[(u64, &[u8])],
     size: Option<u64>,
     time: i64,
-    policy: Policy,
+    shortage: Shortage,
 ) -> Attempt<()> {
     context.inode(held).regular_file()?;
     let (old_size, limit) = (context.inode(held).size(), size.unwrap_or(MAX_FILE_SIZE));
     let kept_pages = pages_of(0, limit)?.end;
-    let mut may_dig = policy.is_short_of_space && change.reserve == Reserve::Closed;
+    let mut may_dig = shortage != Shortage::None && change.reserve == Reserve::Closed;
     let (mut pieces, mut end) = (SmallVec::<[(u64, Piece<'_>); 16]>::new(), 0);
     for &(offset, data) in writes.iter().filter(|(_, data)| !data.is_empty()) {
         let pages = pages_of(offset, data.len() as u64)?;
-        context.inode(held).require_unleased(pages.clone())?;
-        may_dig = may_dig && reserve_to_overwrite(context, held, pages)? == Reserve::Half;
+        context.inode(held).require_unleased(pages)?;
+        let bytes = offset..offset + data.len() as u64;
+        may_dig = may_dig && reserve::to_overwrite(context, held, bytes)? == Reserve::Exchange;
         let mut at = offset;
         let mut rest = &data[..limit.saturating_sub(offset).min(data.len() as u64) as usize];
         while !rest.is_empty() {
@@ -239,12 +223,12 @@ pub(super) fn stage_batch<'a>(
     }
     pieces.sort_by_key(|(index, _)| *index);
     if may_dig {
-        change.reserve = Reserve::Half;
+        change.reserve = Reserve::Exchange;
     }
     if limit < old_size {
         context.inode(held).require_unleased(limit / PAGE..END_INDEX)?;
         if writes.is_empty() {
-            change.reserve = reserve_to_remove(context)?;
+            change.reserve = reserve::to_drop(context, held, limit..u64::MAX, shortage)?;
         }
     }
 
@@ -258,7 +242,7 @@ pub(super) fn stage_batch<'a>(
             && size.is_some()
             && context.inode(held).file()?.pages.range(kept_pages..END_INDEX).next().is_some();
 
-    let mut writer = Writer::new(context, change, held, policy.inlining, time, end);
+    let mut writer = Writer::new(context, change, held, shortage.into(), time, end);
     if pieces.iter().any(|(_, piece)| piece.bytes.len() < PAGE_SIZE) {
         writer.make_room_for_patches(|index| {
             index >= limit / PAGE || pieces.binary_search_by_key(&index, |piece| piece.0).is_ok()

@@ -4,12 +4,13 @@
 //! the log or is merged with the old page into a free one. Only an unwritten page is written in
 //! place, since it reads as zeros until its entry counts. Each page may be given to a writer once.
 
-use super::{Contents, Op, placement};
+use super::{Contents, Op, Shortage, placement};
 use crate::commit::{Change, Context, Held};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Result, rarely};
 use crate::format::*;
 use crate::log::Entry;
 use crate::media::{Aligned, PageBytes};
+use crate::space::Reserve;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -33,35 +34,16 @@ impl Piece<'_> {
 /// When part of a page goes into the log.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Inlining {
-    /// A transaction cannot read back what is in no log yet.
     Never,
     WhereItPays,
-    /// A full pool has no page to spare.
-    WherePossible,
+    /// The pool is full: where that takes less space than a page would, once the log is cleaned.
+    WhereItSaves,
 }
 
-/// How a writer should go about its work.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub inlining: Inlining,
-    pub is_short_of_space: bool,
-}
-
-impl Policy {
-    /// `is_previewed` says that a transaction may read the result before it commits.
+impl From<Shortage> for Inlining {
     #[inline(always)]
-    pub fn new(is_previewed: bool, is_short_of_space: bool) -> Policy {
-        let inlining = match (is_previewed, is_short_of_space) {
-            (true, _) => Inlining::Never,
-            (false, false) => Inlining::WhereItPays,
-            (false, true) => Inlining::WherePossible,
-        };
-        Policy { inlining, is_short_of_space }
-    }
-
-    #[inline(always)]
-    pub fn of(op: &Op<'_>) -> Policy {
-        Policy::new(op.steps.is_some(), op.tries.is_short_of_space)
+    fn from(shortage: Shortage) -> Inlining {
+        if shortage == Shortage::None { Inlining::WhereItPays } else { Inlining::WhereItSaves }
     }
 }
 
@@ -104,7 +86,7 @@ impl<'w, 'a> Writer<'w, 'a> {
 
     #[inline(always)]
     pub fn of(op: &'w mut Op<'a>, held: Held, time: i64, min_size: u64) -> Self {
-        let inlining = Policy::of(op).inlining;
+        let inlining = op.tries.shortage.into();
         Writer::new(&mut op.context, &mut op.change, held, inlining, time, min_size)
     }
 
@@ -190,13 +172,20 @@ impl<'w, 'a> Writer<'w, 'a> {
     pub fn pieces(&mut self, index: u64, pieces: &[Piece<'_>]) -> Attempt<()> {
         let inode = self.context.inode(self.held);
         let file = inode.file()?;
-        let suits_the_log = self.inlining != Inlining::Never
-            && placement::takes_inline(inode, file, index, pieces, self.patches)
-            && (self.inlining == Inlining::WherePossible
-                || !placement::is_due_to_fold(inode, file, index, pieces));
-        if !suits_the_log {
+        let suits_the_log = match self.inlining {
+            Inlining::Never => false,
+            Inlining::WhereItPays => !placement::is_due_to_fold(inode, file, index, pieces),
+            Inlining::WhereItSaves => self.change.reserve == Reserve::Closed,
+        };
+        if !suits_the_log || !placement::takes_inline(inode, file, index, pieces, self.patches) {
             return self.merge(index, pieces);
         }
+        self.inline(index, pieces);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn inline(&mut self, index: u64, pieces: &[Piece<'_>]) {
         // The lane remembers an inline write only if that comes last.
         self.finish();
         for piece in pieces {
@@ -207,7 +196,6 @@ impl<'w, 'a> Writer<'w, 'a> {
             self.change.stage(self.held, Entry::Inline(&inline, piece.bytes));
         }
         self.patches += pieces.len();
-        Ok(())
     }
 
     /// Writes a whole page that has `pieces` over the old contents.
@@ -237,7 +225,30 @@ impl<'w, 'a> Writer<'w, 'a> {
         pieces.for_each(|piece| {
             volume.media.copy(piece.bytes, &mut page.0[piece.start..piece.end()])
         });
+        let is_only_patched =
+            || contents.file.pages.get(index).is_none() && contents.file.is_patched(index);
+        if rarely(self.inlining == Inlining::WhereItSaves) && is_only_patched() {
+            return self.replace_patches(index, &page.0);
+        }
         self.pages(index, std::slice::from_ref(&page.0))
+    }
+
+    /// Keeps a page that lies wholly in the log there, if one inline write can hold it.
+    #[cold]
+    fn replace_patches(&mut self, index: u64, page: &PageBytes) -> Attempt<()> {
+        let start = page.iter().position(|&byte| byte != 0).unwrap_or(0);
+        let end = page.iter().rposition(|&byte| byte != 0).unwrap_or(0) + 1;
+        if end - start > MAX_ENTRY_BYTES {
+            return self.pages(index, std::slice::from_ref(page));
+        }
+        self.punch(index..index + 1, self.context.inode(self.held).size().max(self.min_size));
+        self.inline(index, &[Piece { start, bytes: &page[start..end] }]);
+        Ok(())
+    }
+
+    /// From now on, whatever it writes gets a page, however full the pool is.
+    pub fn stop_inlining(&mut self) {
+        self.inlining = Inlining::Never;
     }
 
     /// Zeroes part of a page, if it holds anything.

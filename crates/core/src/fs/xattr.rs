@@ -1,16 +1,15 @@
 //! Extended attributes.
 
-use super::Op;
 use super::acl::{self, Acl};
 use super::attributes::stage_mode;
 use super::create::SET_GID;
+use super::{Op, reserve};
 use crate::commit::Held;
 use crate::error::{Attempt, Errno, Result, require};
 use crate::format::Moment;
 use crate::inode::Inode;
 use crate::limits::{MAX_NAME, MAX_XATTR_LIST, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 use crate::log::Entry;
-use crate::space::Reserve;
 use crate::{Kind, Node};
 
 /// Counted for each attribute besides its bytes, so that empty ones are limited too.
@@ -77,7 +76,7 @@ pub fn remove(op: &mut Op<'_>, node: Node, name: &[u8]) -> Attempt<()> {
     if !op.inode(held).xattrs().contains_key(name) {
         return Ok(require(matches!(name, acl::ACCESS | acl::DEFAULT), Errno::ENODATA)?);
     }
-    op.change.reserve = Reserve::Half;
+    op.change.reserve = reserve::to_remove(&mut op.context, held, op.tries.shortage)?;
     op.stage(held, Entry::RemoveXattr(&Moment { time: op.now().into() }, name));
     op.publish()
 }

@@ -108,16 +108,16 @@ impl Inode {
                 self.life = origin.epoch..if links == 0 { origin.epoch } else { Inode::ALIVE };
                 if self.kind() == Kind::Directory {
                     self.content = Content::Directory(Box::new(Names::new(mix(!origin.key.0))));
+                    self.attributes.links = if links == 0 { 0 } else { 2 }.into();
                 }
             }
             (Entry::Attributes(all), _) => {
-                self.attributes = *all;
-                self.follow_links(origin.epoch);
+                self.attributes = Attributes { links: self.attributes.links, ..*all };
+                self.set_links(all.links.get(), origin.epoch);
             }
             (Entry::Links(links), _) => {
-                (self.attributes.links, self.attributes.parent_or_device) =
-                    (links.links, links.parent_or_device);
-                self.follow_links(origin.epoch);
+                self.attributes.parent_or_device = links.parent_or_device;
+                self.set_links(links.links.get(), origin.epoch);
                 self.changed(links.time.get());
             }
             (Entry::Accessed(moment), _) => self.attributes.accessed = timestamp(moment.time.get()),
@@ -132,9 +132,7 @@ impl Inode {
                 self.modified(moment.time.get());
             }
             (Entry::SetXattr(set, name, part), _) => {
-                let value = self.extras_mut().xattrs.entry(name.into()).or_default();
-                value.truncate(set.offset.get() as usize);
-                value.extend_from_slice(part);
+                self.extras_mut().xattrs.set(name, set.offset.get() as usize, part);
                 self.changed(set.time.get());
             }
             (Entry::RemoveXattr(moment, name), _) => {
@@ -146,8 +144,12 @@ impl Inode {
     }
 
     /// Ends the inode's life when it loses its last name, and starts it when it gets its first.
-    fn follow_links(&mut self, epoch: Epoch) {
-        match (self.links(), self.life.end) {
+    /// While a directory lives, only its subdirectories change its count.
+    fn set_links(&mut self, links: u32, epoch: Epoch) {
+        if links == 0 || self.life.end != Inode::ALIVE || self.names().is_err() {
+            self.attributes.links = links.into();
+        }
+        match (links, self.life.end) {
             (0, Inode::ALIVE) => self.life.end = epoch,
             (0, _) | (_, Inode::ALIVE) => {}
             _ => {

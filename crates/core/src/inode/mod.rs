@@ -11,28 +11,29 @@ mod page_ref;
 mod page_tree;
 mod pages;
 mod patches;
+mod preview;
 mod replay;
 mod timeline;
-mod undo;
+mod xattrs;
 
 pub use apply::Origin;
 pub use dirty::{Dirty, DirtyPage, SyncHistory, lines_of};
 pub use file::File;
 pub use names::{Child, Names};
-pub use page_ref::{PageRef, State};
+pub use page_ref::{DeadRef, PageRef, State};
 pub use pages::PageMap;
 pub use patches::{MAX_PATCHES, Patch, Patches};
+pub use preview::Undo;
 pub use replay::Replay;
 pub use timeline::{Snapshot, Timeline};
-pub use undo::Undo;
 
 use crate::error::{Errno, Result, rare, require};
 use crate::format::{Attributes, Epoch, Head, PAGE_SIZE};
 use crate::log::{Log, Slot};
 use crate::{Kind, Node, Stat};
 use dirty::Buffered;
-use std::collections::BTreeMap;
 use std::ops::Range;
+use xattrs::Xattrs;
 use zerocopy::FromZeros;
 
 #[derive(Clone)]
@@ -68,12 +69,14 @@ pub enum Detail {
 /// What few inodes have.
 #[derive(Clone, Default)]
 pub struct Extras {
-    pub xattrs: BTreeMap<Box<[u8]>, Vec<u8>>,
+    pub xattrs: Xattrs,
     /// Page indexes under writable maps.
     pub leases: Vec<Range<u64>>,
     /// It was created without a name, and may still get one.
     pub linkable: bool,
     pub buffered: Buffered,
+    /// The bytes of a transaction's inline writes.
+    previewed: Vec<Box<[u8]>>,
 }
 
 impl Inode {
@@ -148,6 +151,12 @@ impl Inode {
         self.file().into_iter().flat_map(|file| file.pages.refs())
     }
 
+    /// Those that snapshots see of an inode that has died, and their lives.
+    pub fn refs_left_to(&self, timeline: &Timeline) -> impl Iterator<Item = DeadRef> {
+        let refs = self.page_refs().map(|page| (page, page.birth()..self.life.end));
+        refs.filter(|(_, life)| timeline.sees(life))
+    }
+
     #[inline]
     pub fn extras(&self) -> Option<&Extras> {
         self.extras.as_deref()
@@ -189,14 +198,13 @@ impl Inode {
             Content::Directory(names) => names.heap_bytes(),
             Content::Outline { .. } => 0,
         };
-        let xattrs = self.xattrs().iter().map(|(name, value)| PER_XATTR + name.len() + value.len());
-        let extras =
-            self.extras().map_or(0, |_| size_of::<Extras>() + MAP_NODE + xattrs.sum::<usize>());
+        let xattrs = PER_XATTR * self.xattrs().len() + self.xattrs().bytes();
+        let extras = self.extras().map_or(0, |_| size_of::<Extras>() + MAP_NODE + xattrs);
         self.log.heap_bytes() + content + extras
     }
 
-    pub fn xattrs(&self) -> &BTreeMap<Box<[u8]>, Vec<u8>> {
-        static NONE: BTreeMap<Box<[u8]>, Vec<u8>> = BTreeMap::new();
+    pub fn xattrs(&self) -> &Xattrs {
+        static NONE: Xattrs = Xattrs::NONE;
         self.extras().map_or(&NONE, |extras| &extras.xattrs)
     }
 

@@ -5,7 +5,7 @@
 
 use super::name_table::{COLLISIONS, Leaf, Name};
 use crate::error::{Errno, Result, require};
-use crate::format::{AddName, KIND_SHIFT};
+use crate::format::{AddName, KIND_SHIFT, LINE_SIZE};
 use crate::{Kind, Node};
 use std::ops::ControlFlow;
 
@@ -79,6 +79,11 @@ impl Names {
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// No more than the lines that entries for its names take.
+    pub fn least_lines(&self) -> u64 {
+        self.len.max((self.long_bytes / LINE_SIZE) as u64)
     }
 
     /// The DRAM that it takes. Its tables are about two thirds full.

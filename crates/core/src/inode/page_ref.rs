@@ -18,6 +18,9 @@ pub struct PageRef {
     tag: u32,
 }
 
+/// A reference that has ended, and the epochs in which it lived.
+pub type DeadRef = (PageRef, std::ops::Range<Epoch>);
+
 impl PageRef {
     #[inline]
     pub fn new(record: &PageRecord, birth: Epoch) -> PageRef {
@@ -54,6 +57,10 @@ impl PageRef {
     #[inline]
     pub fn born_in(self, birth: Epoch) -> PageRef {
         PageRef { tag: birth.0 << 2 | self.tag & 3, ..self }
+    }
+
+    pub fn moved_to(self, page: Page) -> PageRef {
+        PageRef { page, ..self }
     }
 
     #[inline]

@@ -75,6 +75,13 @@ impl Patches {
         }
     }
 
+    pub fn pop(&mut self) {
+        match self {
+            Patches::One(_) => *self = Patches::default(),
+            Patches::Any(all) => _ = all.pop(),
+        }
+    }
+
     /// Drops those on the pages in `range`.
     #[inline(always)]
     pub fn remove(&mut self, range: Range<u64>) {

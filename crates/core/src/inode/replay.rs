@@ -1,7 +1,7 @@
 //! Rebuilds an inode from its log.
 
 use super::outline::Outline;
-use super::{Content, Detail, Inode, Origin, PageRef, Timeline};
+use super::{Content, DeadRef, Detail, Inode, Origin, PageRef, Timeline};
 use crate::format::{CATALOG_INO, Epoch, Head, Key};
 use crate::log::{Damage, Entry, Log, Logged, Reader, Slot};
 use std::ops::ControlFlow;
@@ -23,10 +23,10 @@ impl<'a> Replay<'a> {
         Replay { inode, key, timeline: (slot.ino != CATALOG_INO).then_some(timeline) }
     }
 
-    /// Whether a rollback has taken this entry back.
+    /// Whether a rollback has taken back the entries of this epoch.
     #[inline]
-    pub fn skips(&self, logged: &Logged<'_>) -> bool {
-        self.timeline.is_some_and(|timeline| timeline.is_abandoned(logged.epoch))
+    pub fn skips(&self, epoch: Epoch) -> bool {
+        self.timeline.is_some_and(|timeline| timeline.is_abandoned(epoch))
     }
 
     #[inline]
@@ -35,7 +35,7 @@ impl<'a> Replay<'a> {
         logged: &Logged<'_>,
         died: impl FnMut(PageRef, Epoch),
     ) -> Result<(), Damage> {
-        if self.skips(logged) {
+        if self.skips(logged.epoch) {
             return Ok(());
         } else if !self.inode.admits(&logged.entry) {
             return Err(Damage("its log holds an entry that does not fit the inode"));
@@ -59,7 +59,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Inode, Damage> {
         let mut outline = None;
         let log = reader.replay(slot, head, |logged| {
-            if logged.epoch > until || self.skips(&logged) {
+            if logged.epoch > until || self.skips(logged.epoch) {
                 return Ok(ControlFlow::Continue(()));
             }
             if detail == Detail::Attributes && outline.is_none() && logged.place.segment > SHORT_LOG
@@ -74,6 +74,24 @@ impl<'a> Replay<'a> {
             self.inode.content = Content::Outline { pages: outline.pages() };
         }
         Ok(self.finish(log))
+    }
+
+    /// The inode as it is now, and the references that have ended and that a snapshot sees.
+    pub fn run_with_history(
+        mut self,
+        reader: &mut Reader<'_>,
+        slot: Slot,
+        head: &Head,
+    ) -> Result<(Inode, Vec<DeadRef>), Damage> {
+        let (timeline, mut dead) = (self.timeline, Vec::new());
+        let log = reader.replay(slot, head, |logged| {
+            let keep = |old: PageRef, death| {
+                let life = old.birth()..death;
+                dead.extend(timeline.is_some_and(|it| it.sees(&life)).then_some((old, life)));
+            };
+            self.apply(&logged, keep).map(ControlFlow::Continue)
+        })?;
+        Ok((self.finish(log), dead))
     }
 
     /// Gives up the index of a file for an outline of it.

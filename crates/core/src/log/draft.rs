@@ -1,6 +1,6 @@
 //! Entries that are encoded but in no log yet.
 
-use super::{Entry, InlineScratch, Place};
+use super::{Entry, InlineScratch, Place, entry};
 use crate::format::{Epoch, LINE_SIZE, MAX_ENTRY_BYTES, SetXattr};
 use crate::media::Aligned;
 use smallvec::SmallVec;
@@ -122,6 +122,25 @@ impl Draft {
         entry.encode_into(self.lines[first..].as_flattened_mut(), epoch);
         let (first_line, lines) = (first as u32, lines as u8);
         self.entries.push(Drafted { target, first_line, lines, place: Place::default() });
+    }
+
+    /// The same for an entry that lies at `place` in the log that this draft is to replace.
+    pub fn push_from(&mut self, place: Place, epoch: Epoch, entry: Entry<'_>) {
+        self.push(0, epoch, entry);
+        self.set_place(self.len() - 1, place);
+    }
+
+    /// Each entry from the one at `first` on, with its place and epoch.
+    pub fn iter_from(&self, first: usize) -> impl Iterator<Item = (Place, Epoch, Entry<'_>)> {
+        (first..self.len()).map(|index| {
+            let line = &self.lines[self.entries[index].first_line as usize..];
+            let (header, _) = entry::split(line.as_flattened()).expect("it has been encoded");
+            (self.entries[index].place, Epoch(header.epoch.get()), self.entry(index))
+        })
+    }
+
+    pub fn lines(&self) -> usize {
+        self.lines.len()
     }
 
     /// As many entries as the value needs.

@@ -33,6 +33,14 @@ pub fn split(lines: &[u8]) -> Option<(&Header, &[u8])> {
     Some((header, rest.get(..header.len.get().into())?))
 }
 
+/// The lines of the entry that `bytes` starts with, if its check is right for that place.
+#[inline]
+pub fn validate(bytes: &[u8], key: Key, identity: u64, place: Address) -> Option<&[u8]> {
+    let (header, _) = split(bytes)?;
+    let lines = &bytes[..header.lines() * LINE_SIZE];
+    (header.kind != 0 && header.check == entry_check(key, identity, place, lines)).then_some(lines)
+}
+
 impl<'a> Entry<'a> {
     /// The entry that `lines` starts with, unless that is a link to the next segment.
     #[inline(always)]

@@ -15,10 +15,9 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// `mirror_group` is the first page of the mirror of the slot's group.
     #[inline]
-    pub fn new(ino: u64, mirror_group: Page) -> Slot {
-        Slot { ino, mirror_page: mirror_group + slot_address(ino).page().0 % GROUP_PAGES }
+    pub fn new(ino: u64, group: Group) -> Slot {
+        Slot { ino, mirror_page: group.mirror_of(slot_address(ino).page()) }
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! An inode's log.
 //!
-//! - Entries are only ever appended, each to both copies of its segment.
+//! - Entries are appended, each to both copies of its segment. Only whole segments are replaced.
 //! - No tail is stored. An entry's check binds it to the pool, the segment and the place, so the
 //!   log ends at the first line that validates in neither copy.
 //! - A segment keeps its last line free, so there is always room to link the next.
@@ -9,15 +9,18 @@ mod draft;
 mod entry;
 mod head;
 mod reader;
+mod splice;
 
 pub use draft::{Draft, Entries, Lines, Single};
 pub use entry::{END_INDEX, Entry, is_name, kind_and_ino};
 pub use head::{Slot, replace_heads};
 pub use reader::{Commits, Damage, Logged, Reader, Repair, repair};
+pub use splice::{Listing, Splice};
 
 use crate::error::rarely;
 use crate::format::*;
 use crate::volume::Volume;
+use std::ops::RangeInclusive;
 use thin_vec::ThinVec;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -42,7 +45,7 @@ impl From<Segment> for NextSegment {
 }
 
 /// Where an entry starts. Segment 0 is the slot; the pages count from 1.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Default)]
 pub struct Place {
     pub segment: u32,
     pub line: u8,
@@ -55,6 +58,33 @@ pub struct Heading {
     /// `None` keeps the epoch that the entry was drafted with.
     pub epoch: Option<Epoch>,
     pub flags: u8,
+}
+
+impl Heading {
+    /// For an entry that is an operation of its own, and belongs to no lane.
+    pub const ALONE: Heading =
+        Heading { stamp: Stamp::NONE, epoch: None, flags: flag::FIRST | flag::LAST };
+
+    /// Completes the header of an entry for `place`, in the segment with this `identity`.
+    #[inline(always)]
+    fn sign(self, entry: &mut [u8], key: Key, identity: u64, place: Address) {
+        let (header, _) = Header::mut_from_prefix(entry).expect("a line holds a header");
+        (header.stamp, header.flags) = (self.stamp.0.into(), self.flags);
+        header.epoch = self.epoch.map_or(header.epoch, |epoch| epoch.0.into());
+        let check = entry_check(key, identity, place, entry);
+        entry[..8].copy_from_slice(&check.to_le_bytes());
+    }
+}
+
+/// A link, before it is signed.
+fn link_to(next: Segment) -> [u8; LINE_SIZE] {
+    let len = (size_of::<NextSegment>() as u16).into();
+    let header = Header { kind: kind::NEXT_SEGMENT, len, ..Header::new_zeroed() };
+    let mut line = [0; LINE_SIZE];
+    line[..size_of::<Header>()].copy_from_slice(header.as_bytes());
+    line[size_of::<Header>()..][..size_of::<NextSegment>()]
+        .copy_from_slice(NextSegment::from(next).as_bytes());
+    line
 }
 
 /// What DRAM knows of a log: its segments and its end.
@@ -70,8 +100,8 @@ pub struct Log {
     end: u8,
     /// The head says how long the log is.
     pub sealed: bool,
-    /// How many segments the cleaner last left it with, rounded up to a byte's precision.
-    cleaned: (u8, u8),
+    /// See [`Log::excess`]. A number and a shift, which round it up to a byte's precision.
+    excess: (u8, u8),
 }
 
 impl Log {
@@ -85,12 +115,12 @@ impl Log {
             lines: 0,
             end: 1,
             sealed: false,
-            cleaned: (0, 0),
+            excess: (0, 0),
         }
     }
 
     /// An empty log that starts in a page.
-    pub fn in_page(slot: Slot, first: Segment) -> Log {
+    fn in_page(slot: Slot, first: Segment) -> Log {
         Log { segments: ThinVec::from([first]), end: 0, ..Log::in_slot(slot, 0) }
     }
 
@@ -112,23 +142,40 @@ impl Log {
         self.segments.capacity() * size_of::<Segment>()
     }
 
-    pub fn starts_in_slot(&self) -> bool {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.lines == 0
+    }
+
+    fn starts_in_slot(&self) -> bool {
         self.slot_identity != 0
     }
 
-    pub fn note_cleaned(&mut self) {
-        let shift = self.segments.len().max(1).ilog2().saturating_sub(6);
-        self.cleaned = (self.segments.len().div_ceil(1 << shift) as u8, shift as u8);
+    /// The numbers of its segments.
+    pub fn numbers(&self) -> RangeInclusive<u32> {
+        u32::from(!self.starts_in_slot())..=self.segments.len() as u32
     }
 
-    /// Makes room for as many segments as `old` had room for, so that writers need not allocate.
-    pub fn expect_to_grow_like(&mut self, old: &Log) {
-        self.segments.reserve_exact(old.segments.capacity().saturating_sub(self.segments.len()));
+    /// Whether its entries would take fewer segments if they started in the slot.
+    pub fn would_shrink_in_slot(&self) -> bool {
+        let segments = self.segments.len() as u64;
+        let beyond_slot = (u64::from(self.lines) + 1).saturating_sub(segments + SLOT_ROOM);
+        !self.starts_in_slot() && beyond_slot.div_ceil(PAGE_ROOM) < segments
     }
 
-    /// As many segments as it had when it was last cleaned, or a few more.
-    pub fn cleaned_len(&self) -> u64 {
-        u64::from(self.cleaned.0) << self.cleaned.1
+    /// How many more segments it kept, when it was last cleaned, than its inode seemed to need.
+    pub fn excess(&self) -> u64 {
+        u64::from(self.excess.0) << self.excess.1
+    }
+
+    pub fn set_excess(&mut self, segments: u64) {
+        let shift = segments.max(1).ilog2().saturating_sub(6);
+        self.excess = (segments.div_ceil(1 << shift) as u8, shift as u8);
+    }
+
+    /// Frees the DRAM that it would need to grow as long as it has been.
+    pub fn shrink_to_fit(&mut self) {
+        self.segments.shrink_to_fit();
     }
 
     /// A head for the log as it is now. Two logs of one inode never have the same `first`.
@@ -199,25 +246,14 @@ impl Log {
     ) -> Place {
         if rarely(entry.len() / LINE_SIZE > self.room().into()) {
             let next = spare().expect("segments are reserved before the first append");
-            self.link(volume, ino, next, heading);
-            if heading.stamp != Stamp::NONE {
-                heading.flags &= !flag::FIRST;
-            }
+            self.link(volume, ino, next, Heading { flags: heading.flags & !flag::LAST, ..heading });
+            heading.flags &= !flag::FIRST;
         }
         self.append_here(volume, ino, entry, heading)
     }
 
-    fn link(&mut self, volume: &Volume, ino: u64, next: Segment, mut heading: Heading) {
-        let len = (size_of::<NextSegment>() as u16).into();
-        let header = Header { kind: kind::NEXT_SEGMENT, len, ..Header::new_zeroed() };
-        let mut line = [0; LINE_SIZE];
-        line[..size_of::<Header>()].copy_from_slice(header.as_bytes());
-        line[size_of::<Header>()..][..size_of::<NextSegment>()]
-            .copy_from_slice(NextSegment::from(next).as_bytes());
-        if heading.stamp != Stamp::NONE {
-            heading.flags &= !flag::LAST;
-        }
-        self.append_here(volume, ino, &mut line, heading);
+    fn link(&mut self, volume: &Volume, ino: u64, next: Segment, heading: Heading) {
+        self.append_here(volume, ino, &mut link_to(next), heading);
         self.segments.push(next);
         self.end = 0;
     }
@@ -233,11 +269,7 @@ impl Log {
     ) -> Place {
         let place = self.tail();
         let (addresses, identity) = self.locate(ino, place);
-        let (header, _) = Header::mut_from_prefix(entry).expect("a line holds a header");
-        (header.stamp, header.flags) = (heading.stamp.0.into(), heading.flags);
-        header.epoch = heading.epoch.map_or(header.epoch, |epoch| epoch.0.into());
-        let check = entry_check(volume.key, identity, addresses[0], entry);
-        entry[..8].copy_from_slice(&check.to_le_bytes());
+        heading.sign(entry, volume.key, identity, addresses[0]);
         volume.write(addresses[0], entry);
         volume.write(addresses[1], entry);
         let lines = (entry.len() / LINE_SIZE) as u8;

@@ -104,6 +104,8 @@ pub struct Reader<'a> {
     pub repairs: Vec<Repair>,
     /// The accepted entries of its last operation, if that is not known to have finished.
     pub unfinished: Vec<Repair>,
+    /// Both copies of its links that the cleaner may have been replacing.
+    pub movable: Vec<Address>,
 }
 
 impl<'a> Reader<'a> {
@@ -119,6 +121,7 @@ impl<'a> Reader<'a> {
             held_places: Vec::new(),
             repairs: Vec::new(),
             unfinished: Vec::new(),
+            movable: Vec::new(),
         }
     }
 
@@ -152,8 +155,10 @@ impl<'a> Reader<'a> {
     }
 
     fn segment(&self, next: &NextSegment) -> Result<Segment, Damage> {
+        let layout = &self.volume.layout;
+        let is_possible = |pair| layout.is_pair(pair) || layout.spare_pairs().any(|it| it == pair);
         match next.addresses.map(|address| Page::at(address.get())) {
-            [Some(first), Some(second)] if self.volume.layout.is_pair([first, second]) => {
+            [Some(first), Some(second)] if is_possible([first, second]) => {
                 Ok(Segment { pages: [first, second], identity: next.identity.get() })
             }
             _ => Err(IMPOSSIBLE),
@@ -165,15 +170,10 @@ impl<'a> Reader<'a> {
     fn valid_entry(&self, ino: u64, line: u8) -> Option<(usize, &[u8])> {
         let ([address, _], identity) = self.seen.locate(ino, Place { line, ..self.seen.tail() });
         let rest = usize::from(line) * LINE_SIZE..usize::from(self.seen.capacity()) * LINE_SIZE;
-        self.copies[..if self.alike { 1 } else { 2 }].iter().enumerate().find_map(
-            |(copy, bytes)| {
-                let (header, _) = entry::split(&bytes[rest.clone()])?;
-                let entry = &bytes[rest.start..][..header.lines() * LINE_SIZE];
-                let valid = header.kind != 0
-                    && header.check == entry_check(self.volume.key, identity, address, entry);
-                valid.then_some((copy, entry))
-            },
-        )
+        let copies = self.copies[..if self.alike { 1 } else { 2 }].iter().enumerate();
+        copies.into_iter().find_map(|(copy, bytes)| {
+            Some((copy, entry::validate(&bytes[rest.clone()], self.volume.key, identity, address)?))
+        })
     }
 
     /// Shows `visit` each entry of the accepted operations in the log of the head that
@@ -219,6 +219,9 @@ impl<'a> Reader<'a> {
                 return Ok(None);
             }
             if is_link {
+                if header.flags & flag::MOVABLE != 0 {
+                    self.movable.extend(self.seen.locate(slot.ino, place).0);
+                }
                 let next =
                     self.segment(NextSegment::ref_from_bytes(body).map_err(|_| IMPOSSIBLE)?)?;
                 self.follow(next)?;
@@ -251,6 +254,7 @@ impl<'a> Reader<'a> {
         self.held_lines.clear();
         self.held_places.clear();
         self.unfinished.clear();
+        self.movable.clear();
         if head.first.addresses == [0, 0] && head.first.identity != 0 {
             self.seen = Log::in_slot(slot, head.first.identity.get());
             return Ok(());

@@ -36,9 +36,9 @@ barriers! {
     Prepare,
     /// The commit word that makes pending entries count.
     CommitWord,
-    /// A cleaned log, before its head points to it.
+    /// A cleaned log or a part of one, before a head or link points to it.
     CleanedLog,
-    /// One copy of a head, before the other is touched.
+    /// One copy of that head or link, before the other is touched.
     HeadFirst,
     /// The other copy, before the old log is freed.
     HeadSecond,

@@ -94,17 +94,11 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
             links: links.into(),
         };
         // Their generations are their numbers: the first open's identities start far above.
-        let (slot, mut draft) = (Slot::new(ino, volume.layout.first_group()[1]), Draft::default());
+        let (slot, mut draft) = (Slot::new(ino, volume.layout.first_group()), Draft::default());
         slot.create(volume, ino);
         draft.push(0, Epoch::FIRST, Entry::Born(&born));
-        let heading = Heading { stamp: Stamp::NONE, epoch: None, flags: flag::FIRST | flag::LAST };
-        Log::in_slot(slot, ino).append(
-            volume,
-            ino,
-            draft.lines_mut(draft.entries[0]),
-            heading,
-            || None,
-        );
+        let lines = draft.lines_mut(draft.entries[0]);
+        Log::in_slot(slot, ino).append(volume, ino, lines, Heading::ALONE, || None);
     }
     volume.publish_after(Barrier::Format, volume.superblock).map(drop)
 }

@@ -15,6 +15,8 @@ mod transaction;
 
 #[cfg(test)]
 mod commit_tests;
+#[cfg(test)]
+mod identity_tests;
 
 pub use files::Files;
 pub use map::{Borrowed, Extent, Mapping, MappingMut};
@@ -27,14 +29,14 @@ use crate::commit::Role;
 use crate::error::{Errno, Result, require};
 use crate::fs::names::require_name;
 use crate::service::clean::{self, Motive};
-use crate::service::{Engine, Jobs, scrub, shutdown, snapshot, write_back};
+use crate::service::{Engine, Jobs, defrag, scrub, shutdown, snapshot, write_back};
 use crate::space::SlotSet;
 use crate::sync::BiasedLock;
 use crate::volume::NO_MARKS;
-use crate::{Atime, Node, ScrubReport, SnapshotInfo};
+use crate::{Atime, DefragReport, Node, ScrubReport, SnapshotInfo};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
-use map::Loans;
+use map::{Loan, Loans};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -152,10 +154,24 @@ impl Pool {
         scrub::scrub(self.engine(), progress)
     }
 
+    /// Makes the files at and below `top` contiguous; or, without one, frees whole chunks.
+    /// `progress` is as for a scrub. Until it ends, closing and a second call give `EBUSY`.
+    pub fn defrag(
+        &self,
+        top: Option<Node>,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> Result<DefragReport> {
+        require(!top.is_some_and(Node::in_snapshot) && !self.is_read_only(), Errno::EROFS)?;
+        require(!Transaction::is_running(), Errno::EDEADLK)?;
+        // It holds pages that no log knows of.
+        let _loan = Loan::new(self)?;
+        defrag::defrag(self.engine(), top, progress)
+    }
+
     /// Rewrites one log densely, whether or not that pays.
     pub fn clean_log(&self, node: Node) -> Result<()> {
         require(!node.in_snapshot() && !self.is_read_only(), Errno::EROFS)?;
-        Ok(clean::rewrite(self.engine(), node, Motive::Always, Role::Housekeeping)?)
+        Ok(clean::clean(self.engine(), node, Motive::Always, Role::Housekeeping)?)
     }
 
     /// Evicts from DRAM every inode that nobody is using.
@@ -166,7 +182,7 @@ impl Pool {
     /// Does now all that the background would ever do: frees space, and flushes the marks.
     pub fn settle(&self) -> Result<()> {
         require(self.engine().volume().may_write(), Errno::EROFS)?;
-        clean::settle(self.engine());
+        clean::settle(self.engine(), true);
         self.engine().volume().flush_marks(&mut { NO_MARKS });
         Ok(())
     }

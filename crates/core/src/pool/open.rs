@@ -135,6 +135,13 @@ impl Survey {
         });
         damage.iter().for_each(|damage| ::log::error!("{damage}"));
         let writable = !options.read_only && damage.is_none();
+        if writable && self.volume.superblock.opens >= MAX_OPENS - 1 {
+            refuse!(
+                Invalid,
+                "{name} has been opened for writing {MAX_OPENS} times, which is the limit; \
+                 \"pmfs export\" and \"pmfs import\" copy it to a new pool"
+            );
+        }
         let cannot_write = |errno: Errno| PoolError::io(format_args!("write to {name}"), errno);
         let (superblock, stamps) = match writable {
             true => self.begin_writing().map_err(cannot_write)?,

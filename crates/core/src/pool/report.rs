@@ -2,7 +2,7 @@
 #![allow(missing_docs, reason = "most fields are explained by their names")]
 
 use crate::error::{Errno, Result};
-use crate::format::{Fact, GROUP_PAGES, GROUP_SLOTS, PAGE, SLOT_SIZE, role};
+use crate::format::{Fact, PAGE, SLOT_SIZE, role};
 use crate::inode::Detail;
 use crate::recovery::facts_in;
 use crate::service::{CATALOG, clean, snapshot};
@@ -147,7 +147,7 @@ impl Pool {
             return Space::default();
         }
         if engine.volume().may_write() {
-            clean::tidy(engine);
+            clean::tidy(engine, false);
         }
         let ((free, available), slots) =
             (engine.space().free_and_available(), engine.space().slots());
@@ -157,7 +157,7 @@ impl Pool {
             total_bytes: engine.space().total() * PAGE,
             free_bytes: free * PAGE,
             available_bytes: available * PAGE,
-            inodes: (slots.groups().len() * GROUP_SLOTS) as u64 - 1 + room,
+            inodes: slots.total() - 1 + room,
             free_inodes: slots.free() + room,
         }
     }
@@ -188,10 +188,8 @@ impl Pool {
         let retired = engine.space().retired().all.iter().filter(|&&page| is_sole(page)).count()
             as u64
             * PAGE;
-        let (logs, slots) = (
-            segments * copies * PAGE,
-            (groups.len() as u64 - 1) * u64::from(GROUP_PAGES) * copies * PAGE,
-        );
+        let slot_pages = groups.iter().skip(1).map(|taken| u64::from(taken.group.pages.count));
+        let (logs, slots) = (segments * copies * PAGE, slot_pages.sum::<u64>() * copies * PAGE);
         Ok(Usage {
             data: (space.total_bytes - space.free_bytes)
                 .saturating_sub(logs + slots + snapshots + retired),

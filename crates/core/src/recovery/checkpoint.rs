@@ -31,8 +31,10 @@ pub fn write(
     let mut bytes = counts.map(|count| U64::new(count as u64)).as_bytes().to_vec();
     bytes.extend(free.0.iter().flat_map(|word| word.to_le_bytes()));
     for free in slots.groups() {
-        let record =
-            GroupRecord { address: free.group[0].address().0.into(), free_slots: free.bits.into() };
+        let record = GroupRecord {
+            address: free.group.pages.first.address().0.into(),
+            free_slots: free.bits.into(),
+        };
         bytes.extend_from_slice(record.as_bytes());
     }
     for (page, extra) in shares {
@@ -56,8 +58,8 @@ pub fn write(
     }
 
     let needed = bytes.len().div_ceil(PAYLOAD);
-    let pages: Vec<_> =
-        free.runs(0..volume.layout.pages).flat_map(Run::pages).take(needed).collect();
+    let pages = free.runs(SPARE_PAGES.end..volume.layout.pages).flat_map(Run::pages);
+    let pages: Vec<_> = pages.take(needed).collect();
     (pages.len() == needed).then_some(())?;
     for (index, payload) in bytes.chunks(PAYLOAD).enumerate() {
         let mut page = [0; PAGE_SIZE];
@@ -95,7 +97,7 @@ pub fn read(volume: &Volume, facts: &Facts) -> Option<Inventory> {
         Shares::new(layout.pages),
     );
     for (record, &group) in groups.iter().zip(&facts.groups) {
-        (record.address == group[0].address().0).then_some(())?;
+        (record.address == group.pages.first.address().0).then_some(())?;
         inventory.slots.add_group(SlotSet { group, bits: record.free_slots.get() });
     }
     let used_page = |address: U64| {

@@ -3,7 +3,7 @@
 use crate::format::*;
 use crate::inode::{Detail, Inode, Replay, Snapshot, Timeline};
 use crate::log::{Commits, Damage, Reader, Repair, Slot, is_name};
-use crate::volume::Volume;
+use crate::volume::{Layout, Volume};
 
 /// `None` for what is no fact.
 pub fn facts_in(catalog: &Inode) -> impl Iterator<Item = Option<Fact>> {
@@ -15,15 +15,21 @@ pub struct Facts {
     pub repairs: Vec<Repair>,
     pub timeline: Timeline,
     /// In the order of their addresses, the first group included.
-    pub groups: Vec<[Page; 2]>,
+    pub groups: Vec<Group>,
     pub retired: Vec<Run>,
+}
+
+fn is_possible(layout: &Layout, Group { pages, mirror }: Group, earlier: &[Group]) -> bool {
+    earlier.last().is_none_or(|last| last.pages.addresses().end <= pages.first.address())
+        && mirror.0 % layout.chunk_pages + pages.count <= layout.chunk_pages
+        && layout.is_pair([pages.first, mirror])
 }
 
 impl Facts {
     pub fn read(volume: &Volume, commits: &Commits) -> Result<Facts, Damage> {
         const IMPOSSIBLE: Damage = Damage("it holds an impossible fact");
         let (layout, mut timeline) = (&volume.layout, Timeline::default());
-        let slot = Slot::new(CATALOG_INO, layout.first_group()[1]);
+        let slot = Slot::new(CATALOG_INO, layout.first_group());
         let mut reader = Reader::new(volume, commits);
         let head = reader.head(slot).ok_or(Damage("its slot is lost in both copies"))?;
         let catalog = Replay::new(slot, &head, volume.key, &timeline).run(
@@ -38,13 +44,7 @@ impl Facts {
         for fact in facts_in(&catalog) {
             match fact.ok_or(IMPOSSIBLE)? {
                 Fact::Epoch(epoch) => timeline.epoch = epoch,
-                Fact::Group(group)
-                    if group[0].0 % GROUP_PAGES == 0
-                        && group[1].0 % GROUP_PAGES == 0
-                        && layout.is_pair(group) =>
-                {
-                    groups.push(group);
-                }
+                Fact::Group(group) if is_possible(layout, group, &groups) => groups.push(group),
                 Fact::Snapshot { epoch, created, name } if is_name(&name) => {
                     timeline.snapshots.push(Snapshot { epoch, created, name: name.into() });
                 }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::format::*;
 use crate::log::Commits;
 use crate::media::Barrier;
-use crate::space::{Inventory, SlotSet, group_of};
+use crate::space::{Inventory, SlotSet};
 use crate::volume::{MARK_INTERVAL, PageHealth, Volume};
 use claims::Claims;
 use scan::Scanner;
@@ -41,8 +41,7 @@ pub fn scan(
     memory: usize,
 ) -> (Inventory, Recovery) {
     let claims = Claims::new(volume.layout.pages, memory);
-    let group_pages =
-        facts.groups.iter().flatten().flat_map(|&first| Run { first, count: GROUP_PAGES }.pages());
+    let group_pages = facts.groups.iter().flat_map(|group| group.copies()).flat_map(Run::pages);
     group_pages.for_each(|page| claims.metadata(page));
     let mut findings = scan_groups(volume, facts, commits, &claims, adopts, threads);
 
@@ -54,10 +53,7 @@ pub fn scan(
     commits.torn.extend(doubtful.iter().map(|(_, stamp)| *stamp).filter(is_newest));
     let mut scanner = Scanner::new(volume, commits, &facts.timeline, &claims, adopts);
     scanner.is_final = true;
-    for (slot, _) in doubtful {
-        let group = [group_of(slot.ino), Page(slot.mirror_page.0 / GROUP_PAGES * GROUP_PAGES)];
-        scanner.scan(SlotSet { group, bits: SlotSet::bit(slot.ino) });
-    }
+    doubtful.into_iter().for_each(|(slot, _)| scanner.scan(SlotSet::only(slot)));
     findings.absorb(scanner.findings);
 
     let (free, shares, overlaps) = claims.finish();
@@ -66,7 +62,7 @@ pub fn scan(
         ..Inventory::new(free, shares)
     };
     facts.groups.iter().for_each(|&group| inventory.slots.add_group(SlotSet { group, bits: 0 }));
-    findings.free_slots.drain(..).for_each(|free| inventory.slots.give(free.group[0], free.bits));
+    findings.free_slots.drain(..).for_each(|free| inventory.slots.give(free));
     let damage = match findings.damage.first() {
         Some((ino, damage)) => Some(format!("inode {ino} is damaged: {damage}")),
         None if overlaps => Some("a log lies in a page that something else uses".into()),

@@ -105,10 +105,8 @@ impl<'a> Scanner<'a> {
     pub fn scan(&mut self, slots: SlotSet) {
         let (mut free, mut unsealed) = (SlotSet { bits: 0, ..slots }, SlotSet { bits: 0, ..slots });
         for slot in slots {
-            if let Some(ahead) =
-                Some(slot.ino + 4).filter(|&ahead| SlotSet::bit(ahead) > SlotSet::bit(slot.ino))
-            {
-                let copies = Slot::new(ahead, slots.group[1]).addresses();
+            if SlotSet::bit(slot.ino) << 4 & slots.bits != 0 {
+                let copies = Slot::new(slot.ino + 4, slots.group).addresses();
                 copies.into_iter().for_each(|copy| self.volume.media.prefetch(copy, SLOT_SIZE));
             }
             match self.scan_slot(slot) {
@@ -149,6 +147,9 @@ impl<'a> Scanner<'a> {
         };
 
         let (inode, last) = self.replay(slot, &head)?;
+        if self.adopts {
+            self.reader.movable.iter().for_each(|&link| self.volume.adopt(link, LINE_SIZE));
+        }
         let debris = self.reader.debris(slot.ino, &inode.log)?;
         debris.rejected.into_iter().for_each(|stamp| self.findings.see(stamp));
         let (sound_pages, is_whole) = self.check_unfinished_data(&inode);

@@ -4,13 +4,14 @@ use super::Engine;
 use crate::Node;
 use crate::commit::{Change, Held, Role};
 use crate::error::Attempt;
-use crate::format::{CATALOG_INO, Fact, GROUP_PAGES, Moment, Page, SAME_TIME};
+use crate::format::{CATALOG_INO, Fact, Group, Moment, SAME_TIME, feature};
+use crate::fs::Op;
 use crate::log::Entry;
 use crate::space::{Reserve, SlotSet};
 
 pub const CATALOG: Node = Node::any(CATALOG_INO);
-/// So few retractions have room in the log of a full pool.
-const GROUPS_AT_ONCE: usize = 32;
+/// The entries for so few fit in one segment, which even a full pool has.
+const GROUPS_AT_ONCE: usize = 7;
 
 /// A change to the catalog, which is locked.
 pub struct Edit<'e, 'a> {
@@ -40,39 +41,60 @@ pub fn amend(engine: &Engine, mut stage: impl FnMut(&mut Edit<'_, '_>)) -> Attem
     })
 }
 
-fn release_group(engine: &Engine, group: [Page; 2]) {
-    engine.cache().release_group(group[0]);
-    engine.space().release(engine.space().metadata_pages(group, GROUP_PAGES));
+fn release(engine: &Engine, Group { pages, mirror }: Group) {
+    let space = engine.space();
+    space.free_metadata([pages.first, mirror], pages.count, |page| space.release([page]));
 }
 
 pub fn add_slot_group(engine: &Engine) -> Attempt<()> {
-    let group = engine.space().take_group(&engine.volume().layout)?;
-    let recorded = amend(engine, |edit| {
-        edit.change.reserve = Reserve::Half;
-        edit.record(&Fact::Group(group));
-    });
-    match recorded {
-        Ok(()) => engine.space().slots().add_group(SlotSet::whole(group)),
-        Err(_) => release_group(engine, group),
-    }
-    recorded
+    engine.run(Role::Housekeeping, |op| {
+        let catalog = op.lock_any(CATALOG)?;
+        op.context.lane()?;
+        let group = engine.space().take_group(&engine.volume().layout)?;
+        op.change.reserve = Reserve::Half;
+        Edit { change: &mut op.change, catalog }.record(&Fact::Group(group));
+        let enabled = match group.fills_blocks() {
+            true => Ok(()),
+            false => engine.require_feature(op, feature::SHORT_GROUPS),
+        };
+        enabled.and_then(|()| op.publish()).inspect_err(|_| release(engine, group))?;
+        engine.space().slots().add_group(SlotSet::whole(group));
+        Ok(())
+    })
 }
 
-pub fn free_empty_groups(engine: &Engine) -> Attempt<()> {
-    loop {
-        let groups = engine.space().slots().take_empty_groups(GROUPS_AT_ONCE);
-        if groups.is_empty() {
-            return Ok(());
-        }
-        let retracted = amend(engine, |edit| {
-            groups.iter().for_each(|&group| edit.retract(&Fact::Group(group)))
-        });
-        for group in groups {
-            match retracted {
-                Ok(()) => release_group(engine, group),
-                Err(_) => engine.space().slots().add_group(SlotSet::whole(group)),
-            }
-        }
-        retracted?;
+/// Frees the pages of slots that hold no inode. Unless `all`, it leaves the group being filled.
+pub fn free_empty_slots(engine: &Engine, all: bool) -> Attempt<()> {
+    while engine.space().slots().has_empty_pages(all) {
+        let freed = engine.run(Role::Housekeeping, |op| free_some_slots(engine, op))?;
+        freed.iter().for_each(|empty| engine.cache().release_block(empty.group.pages.first));
     }
+    Ok(())
+}
+
+fn free_some_slots(engine: &Engine, op: &mut Op<'_>) -> Attempt<Vec<SlotSet>> {
+    let (catalog, space) = (op.lock_any(CATALOG)?, engine.space());
+    op.context.lane()?;
+    let taken =
+        space.slots().take_empty_pages(engine.volume().layout.first_group(), GROUPS_AT_ONCE);
+    // Each entry frees at least as much as it could take.
+    op.change.reserve = Reserve::Whole;
+    let (mut edit, mut splits) = (Edit { change: &mut op.change, catalog }, false);
+    for empty in &taken {
+        edit.retract(&Fact::Group(empty.group));
+        for (group, _) in empty.runs().into_iter().filter(|(_, is_empty)| !is_empty) {
+            edit.record(&Fact::Group(group));
+            splits = true;
+        }
+    }
+    let enabled = if splits { engine.require_feature(op, feature::SHORT_GROUPS) } else { Ok(()) };
+    if let Err(stop) = enabled.and_then(|()| op.publish()) {
+        taken.iter().for_each(|&empty| space.slots().give(empty));
+        return Err(stop);
+    }
+    for &empty in &taken {
+        space.slots().drop_pages(empty);
+        empty.runs().into_iter().filter(|run| run.1).for_each(|(group, _)| release(engine, group));
+    }
+    Ok(taken)
 }

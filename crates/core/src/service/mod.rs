@@ -1,13 +1,15 @@
-//! What runs operations, and the work that spans them: cleaning, write-back, snapshots and scrub.
+//! What runs operations, and the work that spans them: cleaning, snapshots, scrub and so on.
 
 mod catalog;
 pub mod clean;
+pub mod defrag;
 mod jobs;
 pub mod retire;
 mod retry;
 pub mod scrub;
 pub mod shutdown;
 pub mod snapshot;
+mod superblock;
 pub mod write_back;
 
 pub use catalog::CATALOG;
@@ -29,6 +31,8 @@ pub struct Engine {
     queue: CachePadded<Queue>,
     /// What only snapshots hold, less the latest arrivals, which the lanes keep.
     retained: Mutex<Holdings>,
+    /// Held while the pool is being defragmented.
+    defrag: Mutex<()>,
     /// As last written.
     superblock: Mutex<Superblock>,
 }
@@ -38,7 +42,13 @@ impl Engine {
         let queue = Queue::new(has_jobs, fs.store().volume().layout.pages).into();
         let mut holdings = Holdings::default();
         holdings.add(retained);
-        Engine { fs, queue, retained: holdings.into(), superblock: superblock.into() }
+        Engine {
+            fs,
+            queue,
+            retained: holdings.into(),
+            defrag: Mutex::default(),
+            superblock: superblock.into(),
+        }
     }
 
     #[inline(always)]

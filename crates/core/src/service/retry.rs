@@ -4,13 +4,16 @@ use super::{Engine, catalog, clean, retire, write_back};
 use crate::cache::Cell;
 use crate::commit::Role;
 use crate::error::{Attempt, Stop, rarely};
-use crate::fs::{Op, Tries, small_write, write};
+use crate::fs::{Op, Shortage, Tries, small_write, write};
 use crate::inode::Inode;
 use crate::{Node, WriteFlags, sync};
 use smallvec::SmallVec;
 
 /// Logs that their writer must clean, because the background has fallen behind.
 pub type Overdue = SmallVec<[u64; 2]>;
+
+/// Other threads may take what one has freed. But they may also go on making waste for ever.
+const MOST_SQUEEZES: u8 = 16;
 
 impl Engine {
     /// Runs `work` as an operation of its own.
@@ -108,7 +111,7 @@ impl Engine {
         role: Role,
         mut attempt: impl FnMut(Tries) -> Attempt<R>,
     ) -> Attempt<R> {
-        let mut tries = Tries { is_retry: true, is_short_of_space: false };
+        let mut tries = Tries { is_retry: true, ..Tries::default() };
         loop {
             tries = self.cure(stop, role, tries)?;
             match attempt(tries) {
@@ -126,22 +129,35 @@ impl Engine {
                     .map(|()| tries)
                     .or_else(|stop| self.cure(stop, role, tries));
             }
-            Stop::NoSpace if !tries.is_short_of_space => {
-                tries.is_short_of_space = true;
-                // Housekeeping is how room is made, so it cannot ask for that.
-                if role.is_the_pools_own() {
-                    self.store().empty_lanes()
-                } else {
-                    clean::make_room(self)
-                }
-            }
-            // As a last resort, since it reads every log.
-            Stop::NoSpace if !role.is_the_pools_own() && self.queue.take_doubt() => {
-                clean::settle(self)
+            Stop::NoIdentity => self.renew_identities()?,
+            Stop::NoSpace | Stop::NoReserve => {
+                tries.shortage = self.relieve(stop, role, tries.shortage).ok_or(stop)?;
             }
             _ => return Err(stop),
         }
         Ok(tries)
+    }
+
+    /// Takes the next step against a lack of space, if one is left.
+    fn relieve(&self, stop: Stop, role: Role, shortage: Shortage) -> Option<Shortage> {
+        match shortage {
+            Shortage::None => return Some(Shortage::Met),
+            // Housekeeping is how room is made, so it cannot ask for that.
+            Shortage::Met if role.is_the_pools_own() => self.store().empty_lanes(),
+            _ if role.is_the_pools_own() => return None,
+            Shortage::Met => clean::make_room(self),
+            Shortage::Tidied if clean::settle(self, false) => {}
+            _ if stop == Stop::NoSpace => return None,
+            Shortage::Squeezed(times) => {
+                let pays = times < MOST_SQUEEZES && clean::squeeze(self);
+                return pays.then_some(Shortage::Squeezed(times + 1));
+            }
+            _ => {
+                clean::squeeze(self);
+                return Some(Shortage::Squeezed(1));
+            }
+        }
+        Some(if shortage == Shortage::Met { Shortage::Tidied } else { Shortage::Settled })
     }
 
     /// Lets go of all that an operation holds.
@@ -158,9 +174,7 @@ impl Engine {
     #[inline(always)]
     pub fn catch_up(&self, overdue: &[u64]) {
         if rarely(!overdue.is_empty()) {
-            overdue
-                .iter()
-                .for_each(|&ino| _ = clean::clean_if_shorter(self, ino, Role::Housekeeping));
+            overdue.iter().for_each(|&ino| clean::clean_overdue(self, ino));
         }
         self.cache().trim();
     }

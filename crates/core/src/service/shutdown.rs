@@ -2,7 +2,7 @@
 
 use super::{Engine, retire, snapshot, write_back};
 use crate::Node;
-use crate::cache::{Cell, inodes_of};
+use crate::cache::Cell;
 use crate::commit::Role;
 use crate::error::{Attempt, Result};
 use crate::format::{Epoch, Head, Superblock};
@@ -39,7 +39,7 @@ pub fn write_clean_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<()> {
     let (store, volume, cache) = (engine.store(), engine.volume(), engine.cache());
     retire::retire_losses(engine);
     let groups = store.space().slots().taken();
-    let inos = || groups.iter().flat_map(|slots| inodes_of(slots.group[0]));
+    let inos = || groups.iter().copied().flatten().map(|slot| slot.ino);
     for ino in inos() {
         // This also waits for the transactions that took no turn, and for their pages.
         let is_orphan = if_loaded(engine, ino, |inode| inode.links() == 0) == Some(true);

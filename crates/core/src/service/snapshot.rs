@@ -10,6 +10,7 @@ use crate::cache::Cell;
 use crate::commit::Role;
 use crate::error::{Attempt, Errno, Result, require};
 use crate::format::{Epoch, Fact, PAGE, Page};
+use crate::fs::reserve;
 use crate::inode::{Detail, Snapshot, Timeline};
 use crate::space::{Holdings, Reserve};
 use parking_lot::MutexGuard;
@@ -47,9 +48,9 @@ fn change_timeline(
     engine: &Engine,
     stage: impl Fn(&mut Edit<'_, '_>, &mut Timeline) -> Result<()>,
 ) -> Attempt<()> {
-    require(engine.volume().accepts_changes(), Errno::EROFS)?;
-    engine.run(Role::Housekeeping, |op| {
+    engine.run(Role::Caller, |op| {
         let catalog = op.lock_any(CATALOG)?;
+        op.change.reserve = reserve::for_removal(op.shortage());
         op.context.change_timeline(|context, timeline| {
             stage(&mut Edit { change: &mut op.change, catalog }, timeline)?;
             op.change.commit(context)

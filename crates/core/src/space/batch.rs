@@ -1,6 +1,6 @@
 //! A lane's own free pages, so that most operations never touch the shared map.
 
-use super::free::runs_in;
+use super::free::{Preference, runs_in};
 use super::{Allocator, FreeMap, Reserve};
 use crate::error::{Attempt, Stop};
 use crate::format::{Page, Run};
@@ -133,7 +133,8 @@ impl Batch {
         Some(self.ahead.split_front(count))
     }
 
-    /// Two pages in different chunks, and on different members where there are several.
+    /// Two pages in different chunks, and on different members where there are several. Only the
+    /// end of the reserve can lie in one chunk, and then that has to do.
     pub fn take_pair(
         &mut self,
         space: &Allocator,
@@ -152,12 +153,11 @@ impl Batch {
         if self.mirrors.count == 0 || !is_apart(self.mirrors.first) {
             let mut map = space.lock();
             map.give(std::mem::take(&mut self.mirrors));
-            let wanted = space.grant(&map, 1, MIRROR_BATCH, reserve);
-            let Some(run) = wanted.ok().and_then(|wanted| map.take(wanted, apart)) else {
-                map.give(Run::single(first));
-                return Err(Stop::NoSpace);
-            };
-            self.mirrors = run;
+            let run = space.grant(&map, 1, MIRROR_BATCH, reserve).and_then(|wanted| {
+                let anywhere = Preference { not_chunk: None, ..apart };
+                map.take(wanted, apart).or_else(|| map.take(1, anywhere)).ok_or(Stop::NoSpace)
+            });
+            self.mirrors = run.inspect_err(|_| map.give(Run::single(first)))?;
         }
         Ok([first, self.mirrors.split_front(1).first])
     }

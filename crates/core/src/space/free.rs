@@ -28,6 +28,8 @@ enum Role {
     Shared,
     Stream,
     Tail,
+    /// It is being emptied.
+    Draining,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,6 +65,7 @@ pub struct FreeMap {
     chunks: Vec<Chunk>,
     members: Vec<Member>,
     streams: VecDeque<u32>,
+    is_draining: bool,
     /// The member that gave the last whole chunk, so that large files stripe.
     turn: usize,
 }
@@ -94,6 +97,7 @@ impl FreeMap {
             chunks: vec![Chunk::default(); (layout.pages / layout.chunk_pages) as usize],
             members: (0..members).map(|_| Member::default()).collect(),
             streams: VecDeque::new(),
+            is_draining: false,
             turn: 0,
         };
         for zone in layout.allocatable() {
@@ -122,7 +126,32 @@ impl FreeMap {
 
     /// Whether at least half of the free pages lie in whole chunks.
     pub fn is_mostly_whole(&self) -> bool {
-        2 * self.whole_chunks * u64::from(self.chunk_pages) >= self.free
+        2 * self.whole_pages() >= self.free
+    }
+
+    pub fn whole_pages(&self) -> u64 {
+        self.whole_chunks * u64::from(self.chunk_pages)
+    }
+
+    /// Each with its free pages.
+    pub fn broken_chunks(&self) -> Vec<(u32, u32)> {
+        let all = (0..).zip(self.chunks.iter().map(|chunk| u32::from(chunk.free)));
+        all.filter(|&(_, free)| free > 0 && free < self.chunk_pages).collect()
+    }
+
+    /// Closes some broken chunks, and opens the holes of all the others, streams and tails too.
+    pub fn drain(&mut self, is_closed: impl Fn(u32) -> bool) {
+        self.is_draining = false;
+        for number in 0..self.chunks.len() as u32 {
+            self.is_draining |= is_closed(number);
+            self.chunks[number as usize].role =
+                if is_closed(number) { Role::Draining } else { Role::Shared };
+            self.gain(number, 0);
+        }
+    }
+
+    pub fn stop_draining(&mut self) -> Option<()> {
+        self.is_draining.then(|| self.drain(|_| false))
     }
 
     /// The grades to use up before a whole chunk is broken. A filled tail would outlive its file.
@@ -160,7 +189,7 @@ impl FreeMap {
     fn grade(&self, number: u32) -> Option<usize> {
         let Chunk { free, role, .. } = self.chunks[number as usize];
         match (u32::from(free), role) {
-            (0, _) | (_, Role::Stream) => None,
+            (0, _) | (_, Role::Stream | Role::Draining) => None,
             (_, Role::Tail) => Some(TAIL),
             (free, _) if free == self.chunk_pages => Some(WHOLE),
             (free, _) => Some(self.grade_of(free)),
@@ -236,7 +265,7 @@ impl FreeMap {
                 return run;
             }
         }
-        self.end_oldest_stream()?;
+        self.end_oldest_stream().or_else(|| self.stop_draining())?;
         self.take(count, preference)
     }
 
@@ -282,7 +311,7 @@ impl FreeMap {
         let found = self.in_turn(members).find_map(|member| {
             roomy.clone().find_map(|grade| self.next_hole(member, grade, count))
         });
-        let may_break = 8 * self.whole_chunks * u64::from(self.chunk_pages) >= 7 * self.free;
+        let may_break = 8 * self.whole_pages() >= 7 * self.free;
         match found {
             Some(run) => Some(self.remove(run)),
             None => may_break.then(|| self.break_whole(count, members))?,
@@ -410,23 +439,28 @@ impl FreeMap {
         offset: u32,
         preference: Preference,
     ) -> Option<Run> {
+        self.take_nearby(count, alignment, offset, preference).or_else(|| {
+            let mut chunks = 0..self.chunks.len() as u32;
+            let run = chunks.find_map(|chunk| self.fit(chunk, count, alignment, offset))?;
+            Some(self.remove(run))
+        })
+    }
+
+    /// The same from a chunk that is quickly found, on a preferred member.
+    pub fn take_nearby(
+        &mut self,
+        count: u32,
+        alignment: u32,
+        offset: u32,
+        preference: Preference,
+    ) -> Option<Run> {
         let fit = |map: &FreeMap, chunk: u32| {
             (preference.not_chunk != Some(chunk))
                 .then(|| map.fit(chunk, count, alignment, offset))?
         };
-        for members in [preference.members, u32::MAX] {
-            let found = self.likely(members).find_map(|chunk| fit(self, chunk));
-            let found = found
-                .or_else(|| self.next_whole(members).and_then(|chunk| fit(self, chunk)))
-                .or_else(|| {
-                    let is_ours =
-                        |chunk: &u32| members >> self.chunks[*chunk as usize].member & 1 == 1;
-                    (0..self.chunks.len() as u32).filter(is_ours).find_map(|chunk| fit(self, chunk))
-                });
-            if let Some(run) = found {
-                return Some(self.remove(run));
-            }
-        }
-        None
+        let found = self.likely(preference.members).find_map(|chunk| fit(self, chunk));
+        let found = found
+            .or_else(|| self.next_whole(preference.members).and_then(|chunk| fit(self, chunk)));
+        found.map(|run| self.remove(run))
     }
 }

@@ -2,27 +2,33 @@
 
 mod batch;
 mod bitmap;
+mod drain;
 mod free;
 mod retained;
 mod shares;
 mod slots;
+mod spare;
 mod throttle;
 
 pub use batch::Batch;
 pub use bitmap::Bitmap;
 pub use retained::{Holdings, Retained};
 pub use shares::Shares;
-pub use slots::{SlotSet, Slots, group_of};
+pub use slots::{SlotSet, Slots, block_of};
 pub use throttle::LARGE_WRITE_PAGES;
 
 use crate::error::{Attempt, Errno, Stop, require};
-use crate::format::{Address, GROUP_PAGES, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run};
+use crate::format::{
+    Address, BLOCK_PAGES, Group, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run, SPARE_PAGES,
+};
+use crate::log::Segment;
 use crate::media::{Backing, Region};
 use crate::os;
 use crate::volume::{Layout, Protection, Volume};
 use crossbeam_utils::CachePadded;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
+use spare::Spare;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use throttle::{Permit, Throttle};
@@ -33,21 +39,25 @@ const WRITERS_PER_DEVICE: usize = 4;
 /// The pages that a segment of a dense log refers to.
 const PAGES_PER_SEGMENT: u64 = 4 * MAX_ENTRY_PAGES as u64;
 /// A slot group, segments for the catalog and the directory, and what a lane has set aside.
-const NEW_FILE_PAGES: u64 = 4 * GROUP_PAGES as u64;
+const NEW_FILE_PAGES: u64 = 4 * BLOCK_PAGES as u64;
 
-/// Enough to rewrite a short log, which may then free pages for the next.
-const CLEANERS_PAGES: u64 = 8;
+/// A piece of two segments is the least with which any log can be cleaned.
+const LAST_PAGES: u64 = 4;
 
-/// How much of the reserve an allocation may use.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+/// How much of the reserve an allocation may use, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Reserve {
     /// None: it adds data.
     Closed,
-    /// It frees as much as it takes, or only adds to a log.
+    /// It adds little, but may keep that.
     Half,
-    /// It removes something. That lengthens logs, so the cleaner's last pages are left.
-    Most,
-    /// It is the pool's own work.
+    /// It frees as much as it takes.
+    Exchange,
+    /// It removes something. That lengthens logs, so it leaves the cleaner room to work in.
+    Removal,
+    /// The same once there is nothing left to clean, or the pool's own records.
+    Last,
+    /// It is the cleaner's, which gives it back.
     Whole,
     /// It spends pages that were promised to it.
     Promised,
@@ -83,12 +93,13 @@ pub struct Allocator {
     map: CachePadded<Mutex<FreeMap>>,
     slots: CachePadded<Mutex<Slots>>,
     shares: Shares,
+    spare: Mutex<Spare>,
     retired: Mutex<Retired>,
     /// How many of the medium's losses have had their pages retired.
     losses_retired: AtomicUsize,
     /// Pages that buffered writes will need.
     promised: CachePadded<AtomicU64>,
-    /// What growth must leave free: enough to overwrite half a chunk and to clean any log.
+    /// What growth must leave free. Between `Half` and `Exchange` lies over half a chunk.
     reserve: u64,
     total: u64,
     chunk_pages: u32,
@@ -141,6 +152,7 @@ impl Allocator {
             retired.filter(|page| layout.allocatable_page(page.address().0).is_some()).collect();
 
         let space = Allocator {
+            spare: Spare::new(volume, &inventory.free).into(),
             map: Mutex::new(FreeMap::new(layout, inventory.free)).into(),
             slots: Mutex::new(inventory.slots).into(),
             shares: inventory.shares,
@@ -203,7 +215,9 @@ impl Allocator {
     /// The free pages, as bits; `None` unless they are just those that no log refers to.
     pub fn exact_bitmap(&self) -> Option<Bitmap> {
         let map = self.lock();
-        (!map.is_wrong && !self.has_leaked.load(Relaxed)).then(|| Bitmap(map.bits.0.clone()))
+        let mut bits = Bitmap(map.bits.0.clone());
+        self.spare.lock().mark_free(&mut bits);
+        (!map.is_wrong && !self.has_leaked.load(Relaxed)).then_some(bits)
     }
 
     /// Waits for a turn to write `pages` pages from `first` on, if so many need one.
@@ -248,17 +262,24 @@ impl Allocator {
         map.free.saturating_sub(match reserve {
             Reserve::Closed => promised + self.reserve,
             Reserve::Half => promised + self.reserve / 2,
-            Reserve::Most => promised + CLEANERS_PAGES,
+            Reserve::Exchange => promised + self.reserve / 8,
+            Reserve::Removal => promised + self.reserve / 10,
+            Reserve::Last => promised + LAST_PAGES,
             Reserve::Whole => promised,
             Reserve::Promised => 0,
         })
+    }
+
+    pub fn available(&self, reserve: Reserve) -> u64 {
+        self.available_in(&self.lock(), reserve)
     }
 
     /// How many pages to take for a reserve that needs `needed`: `batch` of them if space is ample.
     fn grant(&self, map: &FreeMap, needed: u32, batch: u32, reserve: Reserve) -> Attempt<u32> {
         require(!map.is_wrong, Errno::EIO)?;
         if self.available_in(map, reserve) < needed.into() {
-            return Err(Stop::NoSpace);
+            let is_owed = (Reserve::Exchange..=Reserve::Last).contains(&reserve);
+            return Err(if is_owed { Stop::NoReserve } else { Stop::NoSpace });
         }
         Ok(if self.is_ample(map, batch) { needed.max(batch) } else { needed })
     }
@@ -294,33 +315,56 @@ impl Allocator {
         map.take_exactly(count, alignment, offset, self.near()).ok_or(Stop::NoSpace)
     }
 
-    /// The first pages of a slot group and of its mirror.
-    pub fn take_group(&self, layout: &Layout) -> Attempt<[Page; 2]> {
-        let first = self.take_exactly(GROUP_PAGES, GROUP_PAGES, 0)?;
-        if let Some(twin) = layout.partner(first.first).filter(|_| self.twinned) {
-            return Ok([first.first, twin.page()]);
-        }
+    /// A whole block where one is at hand, and otherwise as little as a page.
+    pub fn take_group(&self, layout: &Layout) -> Attempt<Group> {
         let mut map = self.lock();
-        let granted = self.grant(&map, GROUP_PAGES, GROUP_PAGES, Reserve::Closed).ok();
-        match granted.and_then(|count| {
-            map.take_exactly(count, count, 0, self.apart_from(layout, first.first))
-        }) {
-            Some(second) => Ok([first.first, second.first]),
-            None => {
-                map.give(first);
-                Err(Stop::NoSpace)
-            }
-        }
+        let wanted = self.grant(&map, 2, BLOCK_PAGES, Reserve::Closed)?;
+        let take = |map: &mut FreeMap, count: u32, preference: Preference| {
+            let whole =
+                (count == BLOCK_PAGES).then(|| map.take_nearby(count, count, 0, preference));
+            whole.flatten().or_else(|| map.take(count, preference))
+        };
+        let mut first = take(&mut map, if wanted == BLOCK_PAGES { wanted } else { 1 }, self.near());
+        let first = first.as_mut().ok_or(Stop::NoSpace)?;
+        let within_block = first.count.min(BLOCK_PAGES - first.first.0 % BLOCK_PAGES);
+        let mirror = match layout.partner(first.first).filter(|_| self.twinned) {
+            Some(twin) => Some(Run { first: twin.page(), count: within_block }),
+            None => take(&mut map, within_block, self.apart_from(layout, first.first)),
+        };
+        let group = mirror
+            .map(|mirror| Group { pages: first.split_front(mirror.count), mirror: mirror.first });
+        map.give(*first);
+        group.ok_or(Stop::NoSpace)
     }
 
-    /// The allocated pages behind both copies of `count` pages of metadata.
-    pub fn metadata_pages(
-        &self,
-        copies: [Page; 2],
-        count: u32,
-    ) -> impl Iterator<Item = Page> + use<> {
+    /// Whether a removal may find no room for its segments, even with the cleaner's help.
+    pub fn is_exhausted(&self) -> bool {
+        self.available(Reserve::Last) < 4
+    }
+
+    /// Once the superblock allows for them.
+    pub fn open_spare_pages(&self) {
+        self.spare.lock().is_open = true;
+    }
+
+    pub fn take_spare(&self, reserve: Reserve) -> Option<[Page; 2]> {
+        self.spare.lock().take(reserve)
+    }
+
+    /// Frees both copies of some pages of metadata, and gives each allocated one to `release`.
+    pub fn free_metadata(&self, copies: [Page; 2], count: u32, release: impl FnMut(Page)) {
+        if SPARE_PAGES.contains(&copies[0].0) {
+            return self.spare.lock().give(copies);
+        }
         let allocated = copies.into_iter().take(if self.twinned { 1 } else { 2 });
-        allocated.flat_map(move |first| Run { first, count }.pages())
+        allocated.flat_map(move |first| Run { first, count }.pages()).for_each(release);
+    }
+
+    /// The same for segments, without a lane.
+    pub fn free_segments(&self, segments: &[Segment]) {
+        let mut pages = Vec::new();
+        segments.iter().for_each(|it| self.free_metadata(it.pages, 1, |page| pages.push(page)));
+        self.release(pages);
     }
 
     /// Gives up one reference to each page, without a lane.

@@ -46,6 +46,14 @@ impl Holdings {
         self.0.iter().map(|(&(death, birth), holding)| (birth..death, holding))
     }
 
+    pub fn take_pages(&mut self, mut goes: impl FnMut(Page, &Range<Epoch>) -> bool) -> Vec<Page> {
+        let mut taken = Vec::new();
+        for (&(death, birth), holding) in &mut self.0 {
+            taken.extend(holding.pages.extract_if(.., |page| goes(*page, &(birth..death))));
+        }
+        taken
+    }
+
     /// Takes out what lived and died between two snapshots, either of which may be missing.
     pub fn take_between(&mut self, older: Option<Epoch>, newer: Option<Epoch>) -> Vec<Holding> {
         let first = older.map_or(Epoch(0), |older| Epoch(older.0 + 1));

@@ -172,6 +172,12 @@ impl Layout {
             }
     }
 
+    /// The pairs of spare pages, in which a segment can lie when nothing else is free.
+    pub fn spare_pairs(&self) -> impl Iterator<Item = [Page; 2]> + use<> {
+        let homes = self.homes;
+        SPARE_PAGES.map(move |page| homes.map(|home| home.page() + page))
+    }
+
     /// Where the twin or parity strip of an allocatable page lies.
     #[inline]
     pub fn partner(&self, page: Page) -> Option<Address> {
@@ -203,8 +209,9 @@ impl Layout {
     }
 
     /// The first slot group and its mirror.
-    pub fn first_group(&self) -> [Page; 2] {
-        self.homes.map(|home| (home + FIRST_GROUP_OFFSET).page())
+    pub fn first_group(&self) -> Group {
+        let [first, mirror] = self.homes.map(|home| (home + FIRST_GROUP_OFFSET).page());
+        Group { pages: Run { first, count: BLOCK_PAGES }, mirror }
     }
 }
 

@@ -210,7 +210,7 @@ fn readable_superblock(region: &Region, alone: bool) -> Result<Superblock, PoolE
         }
     };
     let (version, features) = (superblock.format_version.get(), superblock.required_features.get());
-    if version > FORMAT_VERSION || features != 0 {
+    if version > FORMAT_VERSION || features & !feature::KNOWN != 0 {
         refuse!(
             NewerFormat,
             "{device} has a newer format (version {version}, features {features:#x}) than this pmfs \

@@ -90,10 +90,10 @@ impl Anatomy {
         anatomy
     }
 
-    fn add_group(&mut self, image: &Image, group: [Page; 2]) {
+    fn add_group(&mut self, image: &Image, group: Group) {
         let key = Key(image.superblock.key.get());
-        for offset in (0..GROUP_SIZE).step_by(SLOT_SIZE) {
-            let slot = group.map(|page| page.address() + offset);
+        for offset in (0..group.pages.count as usize * PAGE_SIZE).step_by(SLOT_SIZE) {
+            let slot = group.copies().map(|copy| copy.first.address() + offset);
             let found = Mirrored::read(image, slot_ino(slot[0]), slot, LINE_SIZE, 0);
             let head = Head::read_from_bytes(&found.bytes).unwrap();
             if head.is_valid(key, found.ino) {

@@ -136,14 +136,14 @@ fn lost_commit_words_cost_nothing() {
 fn lost_and_found_gets_a_slot_and_a_name_when_both_are_taken() {
     let sample = Shape::closed(Protection::Checksums).with(|pool| {
         file(pool, "/lost+found", 10);
-        for number in 3..GROUP_SLOTS {
+        for number in 3..BLOCK_SLOTS {
             // No lane may keep slots to itself.
             pool.settle().unwrap();
             file(pool, &format!("/{number}"), 10);
         }
     });
     let anatomy = Anatomy::of(&sample.image);
-    assert_eq!(anatomy.heads.last().unwrap().ino, GROUP_SLOTS as u64);
+    assert_eq!(anatomy.heads.last().unwrap().ino, BLOCK_SLOTS as u64);
     anatomy.name(ROOT_INO, "9").lose(&sample.image);
     let contents = sample.repair_and_verify().1;
     assert_same_bytes(&contents, &format!("/lost+found.1/#{}", sample.ino("/9")), &sample, "/9");

@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::mount::MsFlags;
-use pmfs_core::{Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
+use pmfs_core::{DefragReport, Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{CALL, FRAME, MORE, Remount, Request, ScrubStatus};
+use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request};
 use crate::mount::table;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -76,20 +76,38 @@ impl Control {
         self.call(&Request::DeleteSnapshot(name.to_vec()))
     }
 
-    /// Verifies and repairs the whole pool; `EBUSY` while another scrub runs.
+    /// Verifies and repairs the whole pool; `EBUSY` while it is scrubbed or defragmented.
     ///
     /// `progress(done_bytes, total_bytes)` returns false to cancel, which gives `ECANCELED`. The
     /// scrub is also cancelled if this process dies.
     pub fn scrub(&self, progress: &mut dyn FnMut(u64, u64) -> bool) -> io::Result<ScrubReport> {
-        self.call::<()>(&Request::StartScrub)?;
+        self.run_job(&Request::StartScrub, progress)
+    }
+
+    /// Makes the files at and below `top` contiguous; or, without one, the free space. It excludes
+    /// a scrub, and is cancelled like one.
+    pub fn defrag(
+        &self,
+        top: Option<Node>,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<DefragReport> {
+        self.run_job(&Request::StartDefrag(top.map(|top| top.ino)), progress)
+    }
+
+    fn run_job<R: DeserializeOwned>(
+        &self,
+        start: &Request,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<R> {
+        self.call::<()>(start)?;
         loop {
-            match self.call(&Request::PollScrub)? {
-                ScrubStatus::Finished(report) => return Ok(report),
-                ScrubStatus::Running { done, total } if progress(done, total) => {
+            match self.call(&Request::PollJob)? {
+                JobStatus::Finished(report) => return Ok(report),
+                JobStatus::Running { done, total } if progress(done, total) => {
                     std::thread::sleep(POLL_INTERVAL);
                 }
-                ScrubStatus::Running { .. } => {
-                    self.call::<()>(&Request::CancelScrub)?;
+                JobStatus::Running { .. } => {
+                    self.call::<()>(&Request::CancelJob)?;
                     return Err(io::Error::from_raw_os_error(libc::ECANCELED));
                 }
             }

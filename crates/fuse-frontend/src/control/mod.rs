@@ -5,8 +5,8 @@
 //! `pmfs-core`'s own types and change with that crate's version.
 
 mod client;
+mod job;
 mod protocol;
-mod scrub;
 mod server;
 
 pub use client::Control;

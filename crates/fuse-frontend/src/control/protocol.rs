@@ -5,7 +5,6 @@
 //! is the number of bytes of the frame that count, and a frame that is not full is the last.
 
 use nix::mount::MsFlags;
-use pmfs_core::ScrubReport;
 use serde::{Deserialize, Serialize};
 
 /// Fits the ioctl size field of every architecture.
@@ -22,8 +21,13 @@ pub enum Request {
     CreateSnapshot(Vec<u8>),
     DeleteSnapshot(Vec<u8>),
     StartScrub,
-    PollScrub,
-    CancelScrub,
+    /// The number of an inode, if only its tree is meant.
+    StartDefrag(Option<u64>),
+    /// Both are for either job. A daemon may be older than its command, so the names stay.
+    #[serde(rename = "PollScrub")]
+    PollJob,
+    #[serde(rename = "CancelScrub")]
+    CancelJob,
     Remount(Remount),
 }
 
@@ -66,7 +70,7 @@ impl Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum ScrubStatus {
+pub enum JobStatus<R> {
     Running { done: u64, total: u64 },
-    Finished(ScrubReport),
+    Finished(R),
 }

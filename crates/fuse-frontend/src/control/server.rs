@@ -4,11 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pmfs_core::{Errno, Escaped, Info, Pool, Result};
+use pmfs_core::{Errno, Escaped, Info, Node, Pool, Result};
 use serde::Serialize;
 
-use super::protocol::{CALL, FRAME, MORE, Remount, Request, ScrubStatus};
-use super::scrub::Scrub;
+use super::job::Job;
+use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request};
 use crate::adapter::{AccessTimes, MappedStores};
 
 pub struct Server {
@@ -18,14 +18,14 @@ pub struct Server {
     owner: u32,
     /// What each caller has yet to fetch of its last answer.
     unread: Mutex<HashMap<u64, VecDeque<u8>>>,
-    /// The one scrub, and the caller that it belongs to.
-    scrub: Mutex<Option<(u64, Scrub)>>,
+    /// The one job, and the caller that it belongs to.
+    job: Mutex<Option<(u64, Job)>>,
 }
 
 impl Server {
     pub fn new(pool: Pool, mapped: Arc<MappedStores>, atime: Arc<AccessTimes>) -> Self {
         let owner = nix::unistd::geteuid().as_raw();
-        Self { pool, mapped, atime, owner, unread: Mutex::default(), scrub: Mutex::default() }
+        Self { pool, mapped, atime, owner, unread: Mutex::default(), job: Mutex::default() }
     }
 
     /// Whether the answer has to wait until the kernel has written mapped stores back.
@@ -63,7 +63,7 @@ impl Server {
 
     pub fn hang_up(&self, caller: u64) {
         self.unread.lock().remove(&caller);
-        self.cancel_scrub(caller);
+        self.cancel_job(caller);
     }
 
     fn answer(&self, caller: u64, request: Request) -> Result<Vec<u8>> {
@@ -82,10 +82,15 @@ impl Server {
                 log::info!("deleted snapshot {}", Escaped(&name));
                 json(())
             }
-            Request::StartScrub => json(self.start_scrub(caller)?),
-            Request::PollScrub => json(self.poll_scrub(caller)?),
-            Request::CancelScrub => {
-                self.cancel_scrub(caller);
+            Request::StartScrub => self.start_job(caller, |pool| {
+                Job::start("pmfs-scrub", move |progress| pool.scrub(progress))
+            }),
+            Request::StartDefrag(top) => self.start_job(caller, |pool| {
+                Job::start("pmfs-defrag", move |progress| pool.defrag(top.map(Node::any), progress))
+            }),
+            Request::PollJob => json(self.poll_job(caller)?),
+            Request::CancelJob => {
+                self.cancel_job(caller);
                 json(())
             }
             Request::Remount(remount) => json(self.remount(&remount)?),
@@ -110,29 +115,29 @@ impl Server {
         info
     }
 
-    fn start_scrub(&self, caller: u64) -> Result<()> {
-        let mut running = self.scrub.lock();
+    fn start_job(&self, caller: u64, start: impl FnOnce(Pool) -> Result<Job>) -> Result<Vec<u8>> {
+        let mut running = self.job.lock();
         if running.is_some() {
             return Err(Errno(libc::EBUSY));
         }
-        *running = Some((caller, Scrub::start(self.pool.clone())?));
-        Ok(())
+        *running = Some((caller, start(self.pool.clone())?));
+        json(())
     }
 
-    fn poll_scrub(&self, caller: u64) -> Result<ScrubStatus> {
-        let mut running = self.scrub.lock();
+    fn poll_job(&self, caller: u64) -> Result<JobStatus<serde_json::Value>> {
+        let mut running = self.job.lock();
         let status = match &mut *running {
-            Some((owner, scrub)) if *owner == caller => scrub.poll(),
+            Some((owner, job)) if *owner == caller => job.poll(),
             _ => return Err(Errno(libc::ESRCH)),
         };
-        if !matches!(status, Ok(ScrubStatus::Running { .. })) {
+        if !matches!(status, Ok(JobStatus::Running { .. })) {
             *running = None;
         }
         status
     }
 
-    fn cancel_scrub(&self, caller: u64) {
-        let cancelled = self.scrub.lock().take_if(|(owner, _)| *owner == caller);
+    fn cancel_job(&self, caller: u64) {
+        let cancelled = self.job.lock().take_if(|(owner, _)| *owner == caller);
         drop(cancelled);
     }
 }

@@ -1,5 +1,6 @@
 //! Pools as a whole: making, opening, describing and looking after them.
 
+mod defrag;
 mod emulation;
 mod format;
 mod info;
@@ -17,6 +18,7 @@ use pmfs_sim::Emulator;
 use crate::claims::Claims;
 use crate::context::{Context, Shards, User};
 use crate::path::Paths;
+pub use defrag::DefragReport;
 pub use emulation::Emulation;
 pub use format::{FormatOptions, GrowOptions, Protection};
 pub use info::{Counters, DeviceInfo, Durability, Info, Space, Usage};

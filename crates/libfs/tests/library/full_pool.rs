@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use libc::ENOSPC;
-use pmfs::Pmfs;
+use pmfs::{OpenOptions, Pmfs};
 
 use crate::scratch::{MIB, POOL_SIZE, Scratch, errno, names, noise};
 
@@ -155,4 +155,50 @@ fn hard_linked_trees_can_be_removed_from_a_full_pool() {
     let fs = fs.reopen();
     fill(&fs);
     ["/a", "/b", "/c", "/d"].into_iter().for_each(|tree| fs.remove_dir_all(tree).unwrap());
+}
+
+#[test]
+fn several_threads_empty_a_pool_that_is_full_of_names() {
+    let fs = Scratch::new();
+    let free = fs.settled_free_bytes();
+    let path = |n: usize| format!("/{n:0100}");
+    fs.write("/file", "").unwrap();
+    let names = (0..).take_while(|&n| fs.hard_link("/file", path(n)).is_ok()).count();
+    let fs = fs.reopen();
+    std::thread::scope(|scope| {
+        for first in 0..4 {
+            let fs = &fs;
+            scope.spawn(move || {
+                (first..names).step_by(4).for_each(|n| fs.remove_file(path(n)).unwrap())
+            });
+        }
+    });
+    fs.remove_file("/file").unwrap();
+    assert_eq!(fs.settled_free_bytes(), free);
+}
+
+#[test]
+fn shortening_copies_leaves_the_room_for_overwrites() {
+    let fs = Scratch::new();
+    let (own, promised) = (fs.create_file("/own").unwrap(), fs.create_file("/promised").unwrap());
+    own.write_all_at(&noise(1, MIB), 0).and(promised.allocate(0, MIB)).unwrap();
+    fs.write("/original", noise(2, 20_000)).unwrap();
+    (0..2000).for_each(|n| _ = fs.copy("/original", format!("/{n}")).unwrap());
+    fill(&fs);
+    let shorten = |n| OpenOptions::new().write(true).open(&fs, format!("/{n}"))?.set_len(10_000);
+    assert_eq!(errno((0..2000).try_for_each(shorten)), ENOSPC);
+    [own, promised].iter().for_each(|file| file.write_all_at(&noise(3, MIB), 0).unwrap());
+}
+
+#[test]
+fn small_writes_in_a_transaction_take_no_more_space_than_outside() {
+    let fs = Scratch::new();
+    let free = fs.space().free_bytes;
+    fs.transaction(|tx| {
+        tx.create_new_file("/log")?;
+        (0..4 * MIB / 64).try_for_each(|_| tx.append("/log", &[1; 64]))?;
+        (0..100).try_for_each(|n| tx.write(format!("/{n}"), "small"))
+    })
+    .unwrap();
+    assert!(free - fs.settled_free_bytes() < 4 * MIB + 100_000);
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod aged_pool;
 mod attributes;
 mod bad_input;
 mod bad_memory;

@@ -108,6 +108,35 @@ fn crashed_pools_of_earlier_builds_still_recover() {
     POOLS.iter().for_each(|image| image.verify(State::Crashed));
 }
 
+/// The first release could remove nothing more from one. In the other, shortening copies of a file
+/// has left not one page free.
+#[test]
+fn pools_that_the_first_release_left_stuck_can_be_emptied() {
+    for (name, files) in [("names", 586), ("copies", 300)] {
+        let (scratch, image) = (Scratch::new(), format!("tests/images/v1-stuck-{name}.gz"));
+        let image = File::open(Path::new(env!("CARGO_MANIFEST_DIR")).join(image)).unwrap();
+        io::copy(&mut GzDecoder::new(image), &mut File::create(scratch.path("pool")).unwrap())
+            .unwrap();
+        let list =
+            |dir| scratch.open().read_dir(dir).unwrap().map(|it| it.unwrap().path()).collect();
+        let mut paths: Vec<PathBuf> = list("/d");
+        assert_eq!(paths.len(), files);
+        // The copies that were made first have the fullest logs.
+        paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+        paths.extend(list("/").into_iter().filter(|path| path != Path::new("/d")));
+        for some in paths.chunks(50) {
+            let fs = scratch.open();
+            some.iter().for_each(|path| fs.remove_file(path).unwrap());
+            fs.close().unwrap();
+            scratch.ok("pmfs fsck pool");
+        }
+        let fs = scratch.open();
+        fs.remove_dir("/d").unwrap();
+        fs.core().settle().unwrap();
+        assert_eq!(fs.space().free_bytes, fs.space().total_bytes);
+    }
+}
+
 #[test]
 #[ignore = "writes into the source tree"]
 fn make_missing_images() {

@@ -9,7 +9,6 @@ mod policy;
 pub(super) use accept::accept;
 
 use super::write::stage_batch;
-use super::writer;
 use super::{Fs, Op};
 use crate::commit::{Change, Held};
 use crate::error::Attempt;
@@ -182,8 +181,8 @@ fn commit_dirty(op: &mut Op<'_>, held: Held) -> Attempt<()> {
     }
     let changed = context.inode(held).attributes.changed;
     let mut change = Change::new(context.store(), Reserve::Promised);
-    let policy = writer::Policy::new(false, op.tries.is_short_of_space);
-    let staged = stage_batch(context, &mut change, held, &writes, None, dirty.time, policy);
+    let shortage = op.tries.shortage;
+    let staged = stage_batch(context, &mut change, held, &writes, None, dirty.time, shortage);
     let outcome = staged.and_then(|()| change.commit(context));
 
     let inode = context.inode_mut(held);

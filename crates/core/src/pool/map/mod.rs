@@ -12,11 +12,10 @@ mod read_only;
 pub use borrow::Borrowed;
 pub use extents::Extent;
 pub use lease::MappingMut;
-pub use loan::Loans;
+pub use loan::{Loan, Loans};
 pub use read_only::Mapping;
 
 use crate::format::PAGE_SIZE;
-use loan::Loan;
 use std::ops::Range;
 
 /// Where a range of a file lies in a map of its pages.

@@ -1,117 +1,104 @@
-//! Log cleaning: writes what an inode and its snapshots still need as a new log, and switches the
-//! head to it.
+//! Log cleaning: replaces a log's segments with what its inode and the snapshots still need.
 
+mod compact;
 mod condense;
 mod queue;
 mod rewrite;
+mod room;
+mod target;
 
 pub use queue::{Cleaned, Queue};
-pub use rewrite::{Motive, rewrite};
+pub use room::{make_room, settle, squeeze, tidy};
+pub use target::Target;
 
-use super::{Engine, catalog};
+use super::Engine;
 use crate::Node;
 use crate::cache::Hint;
 use crate::commit::Role;
-use crate::error::{Errno, Stop};
+use crate::error::{Attempt, Errno, Stop};
 use crate::format::CATALOG_INO;
 use crate::fs::Op;
-use crate::inode::Inode;
+use queue::List;
+
+/// How often the cleaner asks for an inode, a millisecond each time, when giving up would be dear.
+const TRIES: usize = 32;
+
+/// When a log is cleaned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Motive {
+    IfShorter,
+    /// The same, unless it takes long: a writer waits for it.
+    IfQuick,
+    Always,
+}
 
 pub fn totals(engine: &Engine) -> Cleaned {
     engine.queue.totals()
 }
 
-/// For cleaning that nobody waits for: the log is whole whatever happens. False if it was in use.
-pub(super) fn clean_if_shorter(engine: &Engine, ino: u64, role: Role) -> bool {
-    let outcome = rewrite(engine, Node::any(ino), Motive::IfShorter, role);
-    if let Err(stop) = outcome {
-        ::log::debug!(
-            "{}: did not clean the log of inode {ino}: {}",
-            engine.volume().name(),
-            Errno::from(stop)
-        );
+/// Leaves a log as short as it can be.
+pub fn clean(engine: &Engine, node: Node, motive: Motive, role: Role) -> Attempt<()> {
+    if clean_once(engine, node, motive, role)? {
+        clean_once(engine, node, Motive::IfShorter, role)?;
     }
-    // Its next growth makes it due again.
-    let give_up = |op: &mut Op<'_>| {
-        op.lock_any(Node::any(ino)).map(|held| _ = op.context.cell(held).set(Hint::Due, false))
-    };
-    match outcome {
-        Ok(()) => true,
-        Err(Stop::Contended) => false,
-        Err(_) => engine.run(role, give_up) != Err(Stop::Contended),
+    Ok(())
+}
+
+/// Tells whether once more would pay, which for a busy log it would not for long.
+fn clean_once(engine: &Engine, node: Node, motive: Motive, role: Role) -> Attempt<bool> {
+    loop {
+        let rewritten = engine.run(role, |op| {
+            let held = op.lock_any(node)?;
+            let (inode, lane) = op.context.inode_and_lane(held)?;
+            let is_seen = node.ino != CATALOG_INO && lane.timeline().sees(&inode.life);
+            let is_short = queue::least_segments(inode) <= 2 * engine.queue.longest_piece();
+            let suits = !is_seen && (is_short || motive == Motive::Always);
+            suits.then(|| rewrite::rewrite(engine, op, held, motive)).transpose()
+        });
+        match rewritten {
+            Ok(Some(pays_again)) => return Ok(pays_again),
+            Ok(None) | Err(Stop::NoSpace) if motive == Motive::IfQuick => return Ok(false),
+            Ok(None) | Err(Stop::NoSpace) => {}
+            Err(stop) => return Err(stop),
+        }
+        match compact::compact(engine, node, motive) {
+            Err(Stop::Contended) if motive == Motive::Always => {}
+            outcome => return outcome,
+        }
     }
+}
+
+/// Runs `work` without waiting for any inode for good.
+fn patiently<R>(engine: &Engine, mut work: impl FnMut(&mut Op<'_>) -> Attempt<R>) -> Attempt<R> {
+    let mut attempts = (0..TRIES).map(|_| engine.run(Role::Background, &mut work));
+    attempts
+        .find(|outcome| !matches!(outcome, Err(Stop::Contended)))
+        .unwrap_or(Err(Stop::Contended))
+}
+
+/// For a writer whose log the background has not got round to.
+pub(super) fn clean_overdue(engine: &Engine, ino: u64) {
+    let motive = if engine.queue.has_cleaner() { Motive::IfQuick } else { Motive::IfShorter };
+    try_to_clean(engine, ino, motive, Role::Housekeeping);
 }
 
 /// Cleans the logs that have outgrown their slack. Those in use stay due.
 pub(super) fn clean_due(engine: &Engine, goes_on: impl Fn() -> bool) {
-    for ino in engine.queue.take(Hint::Due).into_iter().take_while(|_| goes_on()) {
-        if !clean_if_shorter(engine, ino, Role::Background) {
-            engine.queue.add(Hint::Due, ino);
+    for ino in engine.queue.take(List::Due).into_iter().take_while(|_| goes_on()) {
+        if !try_to_clean(engine, ino, Motive::IfShorter, Role::Background) {
+            engine.queue.add(List::Due, ino);
         }
     }
 }
 
-/// Cleans the logs that would fit in their slots, and frees the slots that nothing uses.
-pub fn tidy(engine: &Engine) {
-    clean_list(engine, Hint::Emptied, queue::fits_in_slot);
-    engine.store().empty_lanes();
-    if catalog::free_empty_groups(engine).is_ok() {
-        clean_if(engine, CATALOG_INO, None, queue::fits_in_slot);
-    }
-    engine.store().empty_lanes();
-}
-
-/// Frees all that can be freed without losing anything.
-pub(super) fn make_room(engine: &Engine) {
-    tidy(engine);
-    clean_list(engine, Hint::Long, |inode| {
-        inode.log.segments().len() as u64 > inode.log.cleaned_len()
-    });
-    engine.store().empty_lanes();
-}
-
-/// Cleans every log that is wasteful.
-pub fn settle(engine: &Engine) {
-    tidy(engine);
-    let groups = engine.space().slots().taken();
-    for slot in groups.into_iter().flatten() {
-        if !clean_if(engine, slot.ino, None, |_| true) {
-            engine.queue.add(Hint::Long, slot.ino);
-        }
-    }
-    engine.store().empty_lanes();
-}
-
-/// A log that is in use, or that there was no room to clean, stays on the list.
-fn clean_list(engine: &Engine, list: Hint, is_ripe: impl Fn(&Inode) -> bool) {
-    for ino in engine.queue.take(list) {
-        if !clean_if(engine, ino, Some(list), &is_ripe) {
-            engine.queue.add(list, ino);
-        }
-    }
-}
-
-/// Tells whether nothing is left to do for it.
-fn clean_if(
-    engine: &Engine,
-    ino: u64,
-    list: Option<Hint>,
-    is_ripe: impl Fn(&Inode) -> bool,
-) -> bool {
-    // A log that starts in its slot cannot be rewritten there in one step.
-    for _ in 0..2 {
-        let pays = engine.run(Role::Background, |op| {
-            let held = op.lock_any(Node::any(ino))?;
-            list.inspect(|&list| _ = op.context.cell(held).set(list, false));
-            Ok(is_ripe(op.inode(held)) && queue::is_wasteful(op.inode(held)))
-        });
-        match pays {
-            Ok(false) | Err(Stop::Failed(Errno::ESTALE | Errno::EIO)) => break,
-            Ok(true)
-                if rewrite(engine, Node::any(ino), Motive::IfShorter, Role::Background).is_ok() => {
-            }
-            _ => return false,
-        }
-    }
-    true
+/// For cleaning that nobody waits for: the log is whole whatever happens. False if it was in use.
+fn try_to_clean(engine: &Engine, ino: u64, motive: Motive, role: Role) -> bool {
+    let Err(stop) = clean_once(engine, Node::any(ino), motive, role) else { return true };
+    let (name, errno) = (engine.volume().name(), Errno::from(stop));
+    ::log::debug!("{name}: did not clean the log of inode {ino}: {errno}");
+    // Its next growth makes it due again.
+    let give_up = |op: &mut Op<'_>| {
+        op.lock_any(Node::any(ino)).map(|held| _ = op.context.cell(held).set(Hint::Due, false))
+    };
+    stop != Stop::Contended && engine.run(role, give_up) != Err(Stop::Contended)
 }

@@ -15,7 +15,7 @@ use crate::space::Reserve;
 use crate::volume::{PageHealth, Repaired};
 use crate::{Escaped, Node, Protection, log};
 use std::collections::HashSet;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 /// A file is locked for this many pages at a time.
 const STEP: usize = 512;
@@ -51,6 +51,8 @@ struct Scrub<'a> {
     report: ScrubReport,
     suspects: HashSet<u64>,
     lost_pages: HashSet<Page>,
+    /// The shared pages that have been verified, with their checksums.
+    verified: HashSet<(Page, u32)>,
 }
 
 /// `progress` gets the bytes done and expected, and returns false to cancel.
@@ -58,8 +60,8 @@ pub fn scrub(engine: &Engine, progress: &mut dyn FnMut(u64, u64) -> bool) -> Res
     let (volume, space) = (engine.volume(), engine.space());
     volume.require_open()?;
     let (before, total) = (volume.faults(), (space.total() - space.free_and_available().0) * PAGE);
-    let (report, suspects, lost_pages) = Default::default();
-    let mut scrub = Scrub { engine, progress, total, report, suspects, lost_pages };
+    let (report, suspects, lost_pages, verified) = Default::default();
+    let mut scrub = Scrub { engine, progress, total, report, suspects, lost_pages, verified };
     retire::retire_losses(engine);
     engine.store().empty_lanes();
     scrub.headers()?;
@@ -164,7 +166,7 @@ impl Scrub<'_> {
     }
 
     fn rewrite_log(&self, ino: u64) -> Attempt<()> {
-        clean::rewrite(self.engine, Node::any(ino), Motive::Always, Role::Housekeeping)
+        clean::clean(self.engine, Node::any(ino), Motive::Always, Role::Housekeeping)
     }
 
     /// Checks a log, and the pages that only snapshots see. Tells whether the inode exists at all.
@@ -175,16 +177,9 @@ impl Scrub<'_> {
         let ((_, guard), snapshots) = (cache.with_cell(ino, Cell::share)?, cache.hold_snapshots());
         let (timeline, mut reader) = (cache.timeline(), cache.reader());
         let (slot, head) = cache.read_head(&mut reader, ino)?;
-        let (mut replay, mut retained) =
-            (Replay::new(slot, &head, volume.key, &timeline), Vec::new());
-        let log = reader.replay(slot, &head, |logged| {
-            let release = |old: PageRef, death| {
-                retained.extend(timeline.sees(&(old.birth()..death)).then_some(old))
-            };
-            replay.apply(&logged, release).map(ControlFlow::Continue)
-        });
-        let inode = match log {
-            Ok(log) => replay.finish(log),
+        let replay = Replay::new(slot, &head, volume.key, &timeline);
+        let (inode, mut retained) = match replay.run_with_history(&mut reader, slot, &head) {
+            Ok(history) => history,
             Err(_) if guard.is_none() && cache.pins(ino).is_deleted() => return Ok(false),
             Err(damage) => return Err(volume.unrepairable(ino, damage)),
         };
@@ -195,12 +190,10 @@ impl Scrub<'_> {
         }
         log::repair(volume, ino, &reader.repairs);
         if inode.links() == 0 {
-            retained.extend(
-                inode.page_refs().filter(|page| timeline.sees(&(page.birth()..inode.life.end))),
-            );
+            retained.extend(inode.refs_left_to(&timeline));
         }
         drop(guard);
-        self.pages(ino, retained.into_iter());
+        self.pages(ino, retained.into_iter().map(|(page, _)| page));
         drop(snapshots);
         let endangered = inode.log.pages().find(|page| volume.is_lost(page.address(), PAGE_SIZE));
         if let Some(page) = endangered
@@ -220,6 +213,11 @@ impl Scrub<'_> {
         let (volume, mut bytes) = (self.engine.volume(), None);
         let mut pages = pages.filter(|page| page.state() == State::Written).peekable();
         while let Some(PageRef { page, crc, .. }) = pages.next() {
+            let is_shared = self.engine.space().shares().references(page) > 1;
+            if is_shared && !self.verified.insert((page, crc)) {
+                self.suspects.extend(self.lost_pages.contains(&page).then_some(ino));
+                continue;
+            }
             self.report.bytes += PAGE_SIZE as u64;
             let next = pages.peek().map(|next| next.page);
             if volume.layout.protection == Protection::Checksums

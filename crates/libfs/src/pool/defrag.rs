@@ -1,0 +1,39 @@
+//! Making free space, or files, contiguous again.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub use pmfs_core::DefragReport;
+
+use super::Pmfs;
+
+/// # Defragmenting
+impl Pmfs {
+    /// Packs data together, so that the free space lies in whole 2 MiB regions again.
+    ///
+    /// The pool stays in use. Copies and snapshots go on sharing the pages that move. While it
+    /// runs, a second call and [`Pmfs::close`] fail with EBUSY.
+    pub fn defrag(&self) -> io::Result<DefragReport> {
+        self.defrag_with(None, |_, _| ControlFlow::Continue(()))
+    }
+
+    /// Makes each 2 MiB of a file contiguous, or of every file below a directory, so that they can
+    /// be mapped with huge pages. ENOSPC if no whole region can be freed for that.
+    pub fn defrag_path(&self, path: impl AsRef<Path>) -> io::Result<DefragReport> {
+        self.defrag_with(Some(path.as_ref()), |_, _| ControlFlow::Continue(()))
+    }
+
+    /// Either of the two, telling `progress` the bytes moved and expected. If it breaks, the work
+    /// ends with ECANCELED, and what has moved stays so.
+    pub fn defrag_with(
+        &self,
+        path: Option<&Path>,
+        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+    ) -> io::Result<DefragReport> {
+        let find = |path: &Path| self.paths().with_node(path.as_os_str().as_bytes(), true, Ok);
+        let top = path.map(find).transpose()?;
+        Ok(self.core().defrag(top, &mut |done, total| progress(done, total).is_continue())?)
+    }
+}
