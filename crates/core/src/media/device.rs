@@ -1,7 +1,7 @@
 //! Opening, sizing and locking one device.
 
 use super::hardware::{self, Hardware};
-use super::mapping::{self, Placement};
+use super::mapping::{self, AddressSpace, HUGE_PAGE, Placement};
 use super::sysfs::Dax;
 use super::{Backing, Memory, Region};
 use crate::error::refuse;
@@ -194,7 +194,7 @@ impl Opened {
     }
 
     /// Makes a file at least `len` bytes long, with a block of its own behind every one of them.
-    pub fn reserve(&self, device: &Device, len: u64) -> Result<(), PoolError> {
+    pub fn reserve(&self, device: &Device, backing: Backing, len: u64) -> Result<(), PoolError> {
         let cannot =
             |error| PoolError::io(format_args!("allocate {len} bytes for {device}"), error);
         if self.dax.is_some() {
@@ -216,9 +216,25 @@ impl Opened {
                  {available}; free some space or choose a smaller size"
             );
         }
+        if backing == Backing::Tmpfs && len > before.len() {
+            _ = self.lengthen_with_huge_pages(before.len()..len);
+        }
         os::allocate(&self.file, len).and_then(|()| self.file.sync_all()).map_err(|error| {
             _ = self.file.set_len(before.len());
             cannot(error)
         })
+    }
+
+    /// Small pages would take four times as long, and the first open would have to copy them all.
+    fn lengthen_with_huge_pages(&self, bytes: Range<u64>) -> std::io::Result<()> {
+        self.file.set_len(bytes.end)?;
+        let start = bytes.start / HUGE_PAGE as u64 * HUGE_PAGE as u64;
+        let len = usize::try_from(bytes.end - start).map_err(std::io::Error::other)?;
+        let mut space = AddressSpace::reserve(len, HUGE_PAGE)?;
+        space.place(0..len, &self.file, start, self.placement)?;
+        (0..len)
+            .step_by(HUGE_PAGE)
+            .for_each(|at| space.prefault(at..len.min(at + HUGE_PAGE), true));
+        Ok(())
     }
 }

@@ -100,7 +100,7 @@ impl Region {
         let Some(opened) = self.view.as_ref().map(|view| view.opened.clone()) else {
             return Ok(());
         };
-        opened.reserve(&self.device, len)?;
+        opened.reserve(&self.device, self.backing, len)?;
         if len > self.len { self.map(&opened) } else { Ok(()) }
     }
 
