@@ -13,10 +13,12 @@ use tempfile::TempDir;
 
 /// No measurement uses more media at once.
 const AT_ONCE: usize = 2;
+/// A scratch file keeps at most this much beyond its pool, so one huge pool does not tax the rest.
+const MAX_SURPLUS: u64 = 4 << 30;
 
 pub struct Media {
     slots: Vec<Slot>,
-    _scratch: Option<TempDir>,
+    scratch: Option<TempDir>,
 }
 
 struct Slot {
@@ -37,7 +39,7 @@ impl Media {
     pub fn in_directory(parent: &Path) -> Result<Media> {
         let scratch = scratch_in(parent)?;
         let paths = (0..AT_ONCE).map(|index| scratch.path().join(format!("pool-{index}")));
-        Ok(Media { slots: paths.map(Slot::new).collect(), _scratch: Some(scratch) })
+        Ok(Media { slots: paths.map(Slot::new).collect(), scratch: Some(scratch) })
     }
 
     pub fn on_devices(devices: &[PathBuf], force: bool) -> Result<Media> {
@@ -51,7 +53,7 @@ impl Media {
             ensure!(slots.iter().all(|slot| slot.path != path), "{shown} is given twice");
             slots.push(Slot::new(path));
         }
-        Ok(Media { slots, _scratch: None })
+        Ok(Media { slots, scratch: None })
     }
 
     pub fn has_free(&self) -> bool {
@@ -62,6 +64,9 @@ impl Media {
     pub fn format(&self, size: u64, protection: Protection) -> Result<Medium<'_>> {
         let free = self.slots.iter().find(|slot| !slot.taken.get());
         let slot = free.ok_or_else(|| Unavailable("it needs a second --device".into()))?;
+        if self.scratch.is_some() {
+            slot.shed_surplus(size)?;
+        }
         let is_device = slot.path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let size = (!is_device).then_some(size);
         let options = FormatOptions { size, force: true, protection, ..Default::default() };
@@ -74,6 +79,13 @@ impl Media {
 impl Slot {
     fn new(path: PathBuf) -> Slot {
         Slot { path, taken: Cell::new(false) }
+    }
+
+    fn shed_surplus(&self, size: u64) -> io::Result<()> {
+        if self.path.metadata().is_ok_and(|metadata| metadata.len() > size + MAX_SURPLUS) {
+            std::fs::File::options().write(true).open(&self.path)?.set_len(size)?;
+        }
+        Ok(())
     }
 }
 
@@ -92,13 +104,40 @@ impl Medium<'_> {
         Ok(())
     }
 
+    pub fn devices(&self) -> [Device; 1] {
+        [Device::Path(self.0.path.clone())]
+    }
+
     pub fn open(&self, options: &pmfs_core::OpenOptions) -> Result<Pool> {
-        Ok(Pool::open(&[Device::Path(self.0.path.clone())], options)?)
+        Ok(Pool::open(&self.devices(), options)?)
     }
 }
 
 impl Drop for Medium<'_> {
     fn drop(&mut self) {
         self.0.taken.set(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: u64 = 64 << 20;
+
+    fn length_after_format(media: &Media, before: u64) -> Result<u64> {
+        std::fs::File::create(&media.slots[0].path)?.set_len(before)?;
+        Ok(media.format(SIZE, Protection::Checksums)?.path().metadata()?.len())
+    }
+
+    #[test]
+    fn only_a_scratch_file_that_is_far_too_long_is_shortened() -> Result<()> {
+        let media = Media::in_directory(Path::new("/dev/shm"))?;
+        assert_eq!(length_after_format(&media, 2 * SIZE)?, 2 * SIZE);
+        assert_eq!(length_after_format(&media, 2 * MAX_SURPLUS)?, SIZE);
+
+        let given = Media::on_devices(&[media.slots[0].path.clone()], true)?;
+        assert_eq!(length_after_format(&given, 2 * MAX_SURPLUS)?, 2 * MAX_SURPLUS);
+        Ok(())
     }
 }
