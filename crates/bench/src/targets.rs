@@ -9,6 +9,8 @@ use Figure::{Rate, Share, Time, Value};
 /// "Flat" means that at ten times the size an operation may cost half as much again,
 /// which leaves room for the CPU's caches and none for a linear search.
 const FLAT: Bound = AtMost(1.5);
+/// In seconds: the longest that one operation may wait for the pool's housekeeping.
+const NO_STALL: Bound = AtMost(0.050);
 
 #[rustfmt::skip]
 const TARGETS: &[Target] = &[
@@ -67,6 +69,22 @@ const TARGETS: &[Target] = &[
     target("growth/file-read", Time("ten times the length", "base"), FLAT),
     target("growth/recovery", Value("time per file, larger over smaller"), FLAT),
     target("growth/small-read", Time("64 B", "4 KiB"), FLAT),
+    target("growth/seek-hole", Time("ten times the length", "base"), FLAT),
+    target("growth/snapshots-file", Rate("base", "base, no snapshots"), AtLeast(0.80)),
+    target("growth/snapshots-file", Rate("tenfold", "tenfold, no snapshots"), AtLeast(0.80)),
+    target("growth/snapshots-file", Value("longest operation, base"), NO_STALL),
+    target("growth/snapshots-file", Value("longest operation, tenfold"), NO_STALL),
+    target("growth/snapshots-directory", Rate("base", "base, no snapshots"), AtLeast(0.80)),
+    target("growth/snapshots-directory", Rate("tenfold", "tenfold, no snapshots"), AtLeast(0.80)),
+    target("growth/snapshots-directory", Value("longest operation, base"), NO_STALL),
+    target("growth/snapshots-directory", Value("longest operation, tenfold"), NO_STALL),
+    target("growth/full-pool", Time("ten times the logs", "base"), FLAT),
+    target("growth/snapshot-delete", Value("time, larger over smaller"), FLAT),
+    target("growth/rollbacks", Value("time, larger over smaller"), FLAT),
+    target("growth/fsck-reflinks", Value("bytes read, larger over smaller"), FLAT),
+    target("growth/fsck-snapshots", Value("time, larger over smaller"), FLAT),
+    target("growth/export", Value("time per level, larger over smaller"), FLAT),
+    target("growth/import", Value("time per level, larger over smaller"), FLAT),
 
     target("aged/overwrite", Rate("90% full", "fresh"), AtLeast(0.80)),
     target("aged/overwrite", Value("p99.9 over p50"), AtMost(10.0)),

@@ -104,6 +104,17 @@ impl<'a> Stage<'a> {
         }
     }
 
+    /// A pool with room for `bytes` and little more, whatever the working set.
+    pub fn setup_for_only(&self, bytes: u64) -> PoolSetup {
+        let redundancy = match self.options.data {
+            Protection::Checksums => 0,
+            Protection::Parity => bytes / 8,
+            Protection::Mirror => bytes,
+        };
+        let size = (bytes + redundancy + POOL_OVERHEAD).next_multiple_of(HUGE_PAGE as u64);
+        PoolSetup { size, ..self.setup() }
+    }
+
     pub fn medium(&self, setup: PoolSetup) -> Result<Medium<'_>> {
         let medium = self.media.format(setup.size, setup.protection)?;
         medium.touch().with_context(|| format!("cannot read {}", medium.path().display()))?;

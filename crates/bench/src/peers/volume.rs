@@ -95,6 +95,13 @@ impl Volume {
         }
     }
 
+    pub fn remove_directory(&self, path: &Path) -> Result<()> {
+        match self {
+            Volume::Library(fs) => fs.remove_dir(path),
+            Volume::Directory(root) => Ok(unlinkat(root, path, UnlinkatFlags::RemoveDir)?),
+        }
+    }
+
     /// Makes the directory and its parents, where they are missing.
     pub fn make_directories(&self, path: &Path) -> Result<()> {
         let Some(parent) = path.parent() else { return Ok(()) };

@@ -5,6 +5,8 @@ pub mod blocks;
 pub mod content;
 pub mod fileset;
 pub mod names;
+pub mod nest;
 pub mod pairs;
 pub mod paths;
 pub mod personality;
+pub mod renames;

@@ -1,23 +1,24 @@
-//! The same work at one size and at ten times that size.
+//! Everyday operations in a larger pool, directory or file.
 
-use super::Measurement;
-use super::open::{crashed_with_tree, recovery_of_tree};
+use super::BASE;
+use crate::harness::contender::Contender;
 use crate::harness::rounds::compare;
+use crate::harness::worker::Worker;
+use crate::measurements::Measurement;
+use crate::measurements::open::{crashed_with_tree, recovery_of_tree};
 use crate::peers::stage::{PMFS, Stage};
 use crate::results::{Series, Unit};
 use crate::workloads::blocks::Access::{self, Read, Write};
-use crate::workloads::blocks::BlockFiles;
 use crate::workloads::blocks::Order::Random;
-use crate::workloads::content::PAGE;
+use crate::workloads::blocks::{BlockFiles, name_of};
+use crate::workloads::content::{MIB, PAGE};
 use crate::workloads::names::{Directories, NameOperation, contender};
 use crate::workloads::paths::Paths;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-const BASE: &str = "base";
-
-pub fn group() -> Vec<Measurement> {
+pub fn measurements() -> Vec<Measurement> {
     let length = |access| move |stage: &Stage| file_length(stage, access);
-    let group = [
+    vec![
         Measurement::new("growth/files", "create, stat and unlink, by files in the pool", files),
         Measurement::new(
             "growth/directory",
@@ -40,8 +41,8 @@ pub fn group() -> Vec<Measurement> {
             recovery,
         ),
         Measurement::new("growth/small-read", "A small read from a huge extent", small_read),
-    ];
-    group.into_iter().map(Measurement::on_request).collect()
+        Measurement::new("growth/seek-hole", "SEEK_HOLE in a dense file, by its length", seek_hole),
+    ]
 }
 
 fn files(stage: &Stage) -> Result<Vec<Series>> {
@@ -95,4 +96,36 @@ fn small_read(stage: &Stage) -> Result<Vec<Series>> {
     let file = BlockFiles::on(&pool, Read(Random), 1, stage.scale.working_set)?;
     let reader = |name, size| anyhow::Ok(file.contender(Read(Random), size, 1)?.named(name));
     compare(stage.pace, vec![reader("64 B", 64)?, reader("4 KiB", PAGE)?])
+}
+
+fn seek_hole(stage: &Stage) -> Result<Vec<Series>> {
+    let short = stage.library(BASE, stage.setup())?;
+    let long = stage.library("ten times the length", stage.setup())?;
+    let contenders = [(&short, 1), (&long, 10)].into_iter().map(|(peer, tenths)| {
+        let len = tenths * (stage.scale.working_set / 10).next_multiple_of(MIB as u64);
+        BlockFiles::on(peer, Read(Random), 1, len)?;
+        let file = peer.fs()?.open_file(name_of(0))?;
+        Ok(Contender::solo(&peer.name, HoleSeeker { file, len, found: 0 }))
+    });
+    compare(stage.pace, contenders.collect::<Result<_>>()?)
+}
+
+/// Seeks from the start of a file whose only hole is its end.
+struct HoleSeeker {
+    file: pmfs::File,
+    len: u64,
+    found: u64,
+}
+
+impl Worker for HoleSeeker {
+    #[inline]
+    fn step(&mut self) -> Result<()> {
+        self.found = self.file.next_hole(0)?;
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        ensure!(self.found == self.len, "found a hole at {} of {} bytes", self.found, self.len);
+        Ok(())
+    }
 }
