@@ -27,11 +27,26 @@ pub struct Budget {
     trim_above: AtomicUsize,
     /// The block that the hand was last at.
     hand: Mutex<Page>,
+    kept: Mutex<Vec<u64>>,
+}
+
+/// See [`Cache::keep`].
+pub struct Kept<'a> {
+    budget: &'a Budget,
+    ino: u64,
+}
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        let mut kept = self.budget.kept.lock();
+        _ = kept.iter().position(|&ino| ino == self.ino).map(|at| kept.swap_remove(at));
+    }
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Budget {
-        Budget { limit, used: Default::default(), trim_above: limit.into(), hand: Mutex::default() }
+        let (used, hand, kept) = Default::default();
+        Budget { limit, used, trim_above: limit.into(), hand, kept }
     }
 
     pub fn limit(&self) -> usize {
@@ -76,7 +91,7 @@ impl Cache {
 
     #[cold]
     fn evict(&self) {
-        let Budget { limit, used, trim_above, hand } = &self.budget;
+        let Budget { limit, used, trim_above, hand, .. } = &self.budget;
         let mut hand = hand.lock();
         let step = BATCH.min(limit / 16);
         // In the first round it may only find that everything has been used.
@@ -88,6 +103,12 @@ impl Cache {
         }
         let left = used.load(Relaxed);
         trim_above.store(if left > *limit { left + left / 16 } else { *limit }, Relaxed);
+    }
+
+    /// The inode is not evicted while the result lives, even when it is unlocked.
+    pub fn keep(&self, ino: u64) -> Kept<'_> {
+        self.budget.kept.lock().push(ino);
+        Kept { budget: &self.budget, ino }
     }
 
     /// Evicts every inode that nobody is using, however recently it was.
@@ -128,6 +149,7 @@ impl Cache {
             let Some(guard) = cell.try_lock() else { continue };
             let may_leave = guard.as_ref().is_none_or(|inode| {
                 ino != CATALOG_INO
+                    && !self.budget.kept.lock().contains(&ino)
                     && inode.can_be_reloaded()
                     && (inode.log.sealed || may_seal || !must_seal)
             });

@@ -3,11 +3,11 @@
 //! The deep end is only for changes that leave the pool no fuller once their logs have been cleaned.
 //! So nothing can use it up for good.
 
-use super::{Shortage, placement};
-use crate::commit::{Context, Held};
+use super::Shortage;
+use crate::commit::{Context, Held, Store};
 use crate::error::Result;
 use crate::format::PAGE;
-use crate::inode::PageRef;
+use crate::inode::{Inode, PageRef, Timeline};
 use crate::space::Reserve;
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ pub fn to_drop(
     let store = context.store();
     let (inode, lane) = context.inode_and_lane(held)?;
     let (file, timeline) = (inode.file()?, lane.timeline());
-    let is_private = |page: &PageRef| placement::is_private(store, timeline, page);
+    let is_private = |page: &PageRef| is_freed_with(store, timeline, page);
     let dropped = file.pages.range(bytes.start.div_ceil(PAGE)..bytes.end / PAGE);
     let pays = dropped.filter(|(_, page)| is_private(page)).nth(PAYING_PAGES - 1).is_some();
     let cut = file.pages.get(bytes.start / PAGE).filter(|_| !bytes.start.is_multiple_of(PAGE));
@@ -56,10 +56,20 @@ pub fn to_overwrite(context: &mut Context<'_>, held: Held, bytes: Range<u64>) ->
     let store = context.store();
     let (inode, lane) = context.inode_and_lane(held)?;
     let (file, timeline) = (inode.file()?, lane.timeline());
-    let is_exchange = |index: u64| match file.pages.get(index) {
-        Some(page) => page.is_unwritten() || placement::is_private(store, timeline, &page),
-        None => file.is_patched(index) && bytes.end <= inode.size() && !timeline.sees(&inode.life),
+    let depth = |index: u64| match file.pages.get(index) {
+        Some(page) if is_freed_with(store, timeline, &page) => Reserve::Exchange,
+        // It takes no page, but the log keeps the old entry beside the new one.
+        Some(page) if page.is_unwritten() => Reserve::Half,
+        None if !timeline.sees(&inode.life) && file.patches_cover(index, &bytes) => {
+            Reserve::Exchange
+        }
+        _ => Reserve::Closed,
     };
-    let mut pages = bytes.start / PAGE..bytes.end.div_ceil(PAGE);
-    Ok(if pages.all(is_exchange) { Reserve::Exchange } else { Reserve::Closed })
+    let depths = (bytes.start / PAGE..bytes.end.div_ceil(PAGE)).map(depth);
+    Ok(depths.min().unwrap_or(Reserve::Closed))
+}
+
+/// Whether ending this reference frees its page, at the latest when a move of it ends.
+fn is_freed_with(store: &Store, timeline: &Timeline, page: &PageRef) -> bool {
+    store.space().has_one_owner(page.page) && !timeline.sees(&(page.birth()..Inode::ALIVE))
 }

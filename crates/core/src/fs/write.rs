@@ -203,13 +203,16 @@ pub(super) fn stage_batch<'a>(
     context.inode(held).regular_file()?;
     let (old_size, limit) = (context.inode(held).size(), size.unwrap_or(MAX_FILE_SIZE));
     let kept_pages = pages_of(0, limit)?.end;
-    let mut may_dig = shortage != Shortage::None && change.reserve == Reserve::Closed;
+    let may_dig = shortage != Shortage::None && change.reserve == Reserve::Closed;
+    let mut depth = if may_dig { Reserve::Exchange } else { Reserve::Closed };
     let (mut pieces, mut end) = (SmallVec::<[(u64, Piece<'_>); 16]>::new(), 0);
     for &(offset, data) in writes.iter().filter(|(_, data)| !data.is_empty()) {
         let pages = pages_of(offset, data.len() as u64)?;
         context.inode(held).require_unleased(pages)?;
-        let bytes = offset..offset + data.len() as u64;
-        may_dig = may_dig && reserve::to_overwrite(context, held, bytes)? == Reserve::Exchange;
+        if depth != Reserve::Closed {
+            let bytes = offset..offset + data.len() as u64;
+            depth = depth.min(reserve::to_overwrite(context, held, bytes)?);
+        }
         let mut at = offset;
         let mut rest = &data[..limit.saturating_sub(offset).min(data.len() as u64) as usize];
         while !rest.is_empty() {
@@ -222,9 +225,7 @@ pub(super) fn stage_batch<'a>(
         }
     }
     pieces.sort_by_key(|(index, _)| *index);
-    if may_dig {
-        change.reserve = Reserve::Exchange;
-    }
+    change.reserve = change.reserve.max(depth);
     if limit < old_size {
         context.inode(held).require_unleased(limit / PAGE..END_INDEX)?;
         if writes.is_empty() {
@@ -243,6 +244,7 @@ pub(super) fn stage_batch<'a>(
             && context.inode(held).file()?.pages.range(kept_pages..END_INDEX).next().is_some();
 
     let mut writer = Writer::new(context, change, held, shortage.into(), time, end);
+    writer.max_size = limit;
     if pieces.iter().any(|(_, piece)| piece.bytes.len() < PAGE_SIZE) {
         writer.make_room_for_patches(|index| {
             index >= limit / PAGE || pieces.binary_search_by_key(&index, |piece| piece.0).is_ok()

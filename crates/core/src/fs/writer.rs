@@ -54,6 +54,8 @@ pub struct Writer<'w, 'a> {
     inlining: Inlining,
     time: i64,
     min_size: u64,
+    /// Where the file is being cut.
+    pub max_size: u64,
     /// The pages from `first_index` on that have no entry yet.
     first_index: u64,
     records: SmallVec<[PageRecord; MAX_ENTRY_PAGES]>,
@@ -78,6 +80,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             inlining,
             time,
             min_size,
+            max_size: u64::MAX,
             first_index: 0,
             records: SmallVec::new(),
             patches: 0,
@@ -233,16 +236,22 @@ impl<'w, 'a> Writer<'w, 'a> {
         self.pages(index, std::slice::from_ref(&page.0))
     }
 
-    /// Keeps a page that lies wholly in the log there, if one inline write can hold it.
+    /// Keeps a page that lies wholly in the log there, if the ranges that it has there can hold it.
     #[cold]
     fn replace_patches(&mut self, index: u64, page: &PageBytes) -> Attempt<()> {
-        let start = page.iter().position(|&byte| byte != 0).unwrap_or(0);
-        let end = page.iter().rposition(|&byte| byte != 0).unwrap_or(0) + 1;
-        if end - start > MAX_ENTRY_BYTES {
+        let inode = self.context.inode(self.held);
+        let len = (self.max_size - index * PAGE).min(PAGE) as usize;
+        let (mut pieces, mut rest) = (Vec::new(), *page);
+        for Range { start, end } in inode.file()?.patches_on(index).map(|patch| patch.bytes()) {
+            pieces
+                .extend((start < len).then(|| Piece { start, bytes: &page[start..end.min(len)] }));
+            rest[start..end].fill(0);
+        }
+        if rest != [0; PAGE_SIZE] {
             return self.pages(index, std::slice::from_ref(page));
         }
-        self.punch(index..index + 1, self.context.inode(self.held).size().max(self.min_size));
-        self.inline(index, &[Piece { start, bytes: &page[start..end] }]);
+        self.punch(index..index + 1, inode.size().max(self.min_size));
+        self.inline(index, &pieces);
         Ok(())
     }
 

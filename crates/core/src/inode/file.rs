@@ -3,6 +3,7 @@
 //! Every byte past the end of the file is zero, so growing a file never brings back old bytes.
 
 use super::{MAX_PATCHES, PageMap, Patch, Patches};
+use crate::format::PAGE;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -17,6 +18,16 @@ impl File {
     #[inline]
     pub fn patches_on(&self, index: u64) -> impl Iterator<Item = &Patch> + Clone {
         self.patches.iter().filter(move |patch| patch.index() == index)
+    }
+
+    /// Whether its inline writes hold all of those `bytes` of the file that lie in one page.
+    pub fn patches_cover(&self, index: u64, bytes: &Range<u64>) -> bool {
+        let within = |offset: u64| offset.saturating_sub(index * PAGE).min(PAGE) as usize;
+        let mut covered = within(bytes.start);
+        while let Some(patch) = self.patches_on(index).find(|it| it.bytes().contains(&covered)) {
+            covered = patch.bytes().end;
+        }
+        covered >= within(bytes.end)
     }
 
     #[inline]

@@ -7,7 +7,7 @@
 use super::PageRef;
 use super::extent_guess::ExtentGuess;
 use crate::format::Page;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 const LEAF: usize = 256;
@@ -21,6 +21,8 @@ pub struct Tree {
     /// An empty one stands for none. There are never many more of them than pages.
     leaves: Vec<Leaf>,
     scattered: BTreeMap<u64, PageRef>,
+    /// The numbers at which a stretch of leaves that are full of data starts or ends.
+    edges: BTreeSet<usize>,
     /// The cells that the leaves have room for.
     cells: usize,
     pub len: u64,
@@ -38,10 +40,17 @@ struct Leaf {
 }
 
 impl Leaf {
-    fn recount(&mut self) {
-        let unwritten = self.refs.iter().filter(|cell| cell.is_unwritten()).count();
-        self.data = (count(&self.refs) - unwritten) as u16;
-        self.has_unwritten = unwritten > 0;
+    fn is_full(&self) -> bool {
+        usize::from(self.data) == LEAF
+    }
+
+    /// `number` is its own, and `edges` are its tree's.
+    fn set_data(&mut self, data: u16, number: usize, edges: &mut BTreeSet<usize>) {
+        let was_full = self.is_full();
+        self.data = data;
+        if self.is_full() != was_full {
+            _ = [number, number + 1].map(|edge| edges.remove(&edge) || edges.insert(edge));
+        }
     }
 }
 
@@ -114,8 +123,9 @@ impl Tree {
     /// Where the leaves that are full of data end, from that of `index` on.
     pub fn end_of_full_leaves(&self, index: u64) -> u64 {
         let first = split(index).0;
-        let full = self.leaves.iter().skip(first).take_while(|leaf| usize::from(leaf.data) == LEAF);
-        index.max(indexes_of(first + full.count()).start)
+        let is_full = self.leaves.get(first).is_some_and(Leaf::is_full);
+        let end = is_full.then(|| self.edges.range(first + 1..).next()).flatten();
+        end.map_or(index, |&end| indexes_of(end).start)
     }
 
     /// The first stored cells within `range`, and the index of the first of them.
@@ -165,7 +175,11 @@ impl Tree {
         if added != 0 || unwritten != 0 {
             self.len += added as u64;
             self.unwritten = self.unwritten.wrapping_add_signed(unwritten.into());
-            leaf.data = leaf.data.wrapping_add_signed(added - unwritten);
+            leaf.set_data(
+                leaf.data.wrapping_add_signed(added - unwritten),
+                number,
+                &mut self.edges,
+            );
             leaf.has_unwritten =
                 (leaf.has_unwritten || unwritten > 0) && usize::from(leaf.data) < leaf.refs.len();
         }
@@ -216,11 +230,19 @@ impl Tree {
             self.scattered.remove(&index);
             self.leaves[number].refs[split(index).1] = cell;
         }
-        self.leaves[number].recount();
+        self.recount(number);
         true
     }
 
+    fn recount(&mut self, number: usize) {
+        let leaf = &mut self.leaves[number];
+        let unwritten = leaf.refs.iter().filter(|cell| cell.is_unwritten()).count();
+        leaf.set_data((count(&leaf.refs) - unwritten) as u16, number, &mut self.edges);
+        leaf.has_unwritten = unwritten > 0;
+    }
+
     fn dissolve(&mut self, number: usize) {
+        self.leaves[number].set_data(0, number, &mut self.edges);
         let Leaf { refs, .. } = std::mem::take(&mut self.leaves[number]);
         self.cells -= refs.capacity();
         let present = indexes_of(number).zip(refs).filter(|(_, cell)| cell.present().is_some());
@@ -251,7 +273,7 @@ impl Tree {
             if refs.len() > SPARSE * count(refs) {
                 self.dissolve(number);
             }
-            self.leaves[number].recount();
+            self.recount(number);
         }
         let most = 4 + self.len as usize;
         if self.leaves.len() > 2 * most {

@@ -347,6 +347,21 @@ mod tests {
     }
 
     #[test]
+    fn data_ends_within_a_leaf_of_the_first_hole() {
+        let (mut random, mut pages) = (fastrand::Rng::with_seed(7), PageMap::Empty);
+        for _ in 0..500 {
+            let (start, len) = (random.u64(..4096), random.usize(1..2000));
+            match random.u8(..3) {
+                0 => pages.remove(start..start + random.u64(..len as u64), |_| {}),
+                _ => pages.update(start, &vec![9; len], |&page, _| at(page)),
+            }
+            let from = random.u64(..4096) / 256 * 256;
+            let hole = (from..).find(|&index| pages.get(index).is_none()).unwrap();
+            assert_eq!(pages.end_of_data(from), hole / 256 * 256);
+        }
+    }
+
+    #[test]
     fn it_agrees_with_an_ordered_map_at_every_depth() {
         let mut random = fastrand::Rng::with_seed(7);
         for limit in [2, 40, SMALL, SMALL + 1, 300, 70_000, 1 << 48] {

@@ -170,6 +170,9 @@ impl Splice {
                 (next_front, carried) = (Some((link, lines_of_front + new.lines)), index);
             }
             let place = new.append_here(volume, ino, self.draft.lines_mut(drafted), Heading::ALONE);
+            if volume.media.losses() > 0 {
+                new.fail_if_lost(volume, ino, place, drafted.lines.into());
+            }
             let place = Place { segment: kept + place.segment, ..place };
             self.draft.set_place(index, place);
             if let Entry::Inline(..) = self.draft.entry(index) {

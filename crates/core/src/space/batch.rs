@@ -14,7 +14,7 @@ const MOST: u32 = 8 * BATCH;
 /// A lane that frees a page for each that it takes cycles through this many. Its next visit to the
 /// map comes so late that it finds everything cold, and costs as much as twenty writes.
 const CYCLE: u32 = 4 * BATCH;
-const MIRROR_BATCH: u32 = 16;
+const SEGMENT_BATCH: u32 = 16;
 /// Enough to keep a CPU's page walkers busy, and few enough not to show in a write's latency.
 const PREFETCHED: usize = 16;
 /// While space is ample, a lane reuses what it has freed this often before it moves on to other
@@ -28,8 +28,9 @@ pub struct Batch {
     held: u32,
     /// How many of the runs [`Batch::prefetch_runs`] has named.
     prefetched: usize,
-    /// For the second copies of log segments.
-    mirrors: Run,
+    /// For each copy of log segments. Taken from `pages`, they would put its runs out of step with
+    /// writes of several pages, and each of those would land in two pieces.
+    segments: [Run; 2],
     /// What follows the last page of a growing file.
     ahead: Run,
     freed: Vec<Page>,
@@ -50,6 +51,7 @@ impl Batch {
             return Ok(run);
         } else if self.pages.is_empty() {
             self.refill(space, count, reserve)?;
+            self.line_up(count);
         }
         let front = self.pages.front_mut().ok_or(Stop::NoSpace)?;
         let run = front.split_front(count);
@@ -88,10 +90,21 @@ impl Batch {
         map.take_unbroken(granted, self.near)
     }
 
+    /// Moves what is left over from writes of `count` pages to the back. At the front, one such
+    /// piece would have every later write start in one run and end in the next.
+    fn line_up(&mut self, count: u32) {
+        if (2..BATCH).contains(&count) {
+            let odd = self.pages.iter_mut().map(|run| run.split_front(run.count % count));
+            let odd: Vec<_> = odd.collect();
+            self.pages.extend(odd);
+            self.pages.retain(|run| run.count > 0);
+        }
+    }
+
     fn refill(&mut self, space: &Allocator, count: u32, reserve: Reserve) -> Attempt<()> {
         let runs = || runs_in(&self.freed, space.chunk_pages);
-        // Pieces that are shorter than the write would scatter it.
-        let suit = || count == 1 || runs().count() * count as usize <= self.freed.len();
+        // Many pieces that are shorter than the write would scatter it.
+        let suit = || count == 1 || 3 * runs().count() * count as usize <= 4 * self.freed.len();
         if self.reuses_left > 0 && self.freed.len() >= BATCH as usize / 2 && suit() {
             self.pages.extend(runs());
             (self.reuses_left, self.held) = (self.reuses_left - 1, self.freed.len() as u32);
@@ -141,7 +154,11 @@ impl Batch {
         layout: &Layout,
         reserve: Reserve,
     ) -> Attempt<[Page; 2]> {
-        let first = self.take(space, 1, reserve)?.first;
+        self.stay_near(space);
+        if self.segments[0].count == 0 {
+            self.refill_segments(0, space, space.near(), reserve)?;
+        }
+        let first = self.segments[0].split_front(1).first;
         if let (Protection::Mirror, Some(twin)) = (layout.protection, layout.partner(first)) {
             return Ok([first, twin.page()]);
         }
@@ -150,16 +167,30 @@ impl Batch {
             apart.not_chunk != Some(layout.chunk_of(page) as u32)
                 && layout.zone(page).is_some_and(|zone| apart.members >> zone.member & 1 == 1)
         };
-        if self.mirrors.count == 0 || !is_apart(self.mirrors.first) {
-            let mut map = space.lock();
-            map.give(std::mem::take(&mut self.mirrors));
-            let run = space.grant(&map, 1, MIRROR_BATCH, reserve).and_then(|wanted| {
-                let anywhere = Preference { not_chunk: None, ..apart };
-                map.take(wanted, apart).or_else(|| map.take(1, anywhere)).ok_or(Stop::NoSpace)
-            });
-            self.mirrors = run.inspect_err(|_| map.give(Run::single(first)))?;
+        if self.segments[1].count == 0 || !is_apart(self.segments[1].first) {
+            self.refill_segments(1, space, apart, reserve)
+                .inspect_err(|_| space.lock().give(Run::single(first)))?;
         }
-        Ok([first, self.mirrors.split_front(1).first])
+        Ok([first, self.segments[1].split_front(1).first])
+    }
+
+    fn refill_segments(
+        &mut self,
+        copy: usize,
+        space: &Allocator,
+        preference: Preference,
+        reserve: Reserve,
+    ) -> Attempt<()> {
+        let mut map = space.lock();
+        map.give(std::mem::take(&mut self.segments[copy]));
+        if !space.is_ample(&map, SEGMENT_BATCH) {
+            self.give_freed(&mut map);
+        }
+        let wanted = space.grant(&map, 1, SEGMENT_BATCH, reserve)?;
+        let anywhere = Preference { not_chunk: None, ..preference };
+        let run = map.take(wanted, preference).or_else(|| map.take(1, anywhere));
+        self.segments[copy] = run.ok_or(Stop::NoSpace)?;
+        Ok(())
     }
 
     /// Gives up one reference to `page`.
@@ -194,7 +225,8 @@ impl Batch {
     /// Returns everything to the map.
     pub fn give_back(&mut self, space: &Allocator) {
         (self.reuses_left, self.held, self.prefetched) = (0, 0, 0);
-        let loose = [std::mem::take(&mut self.mirrors), std::mem::take(&mut self.ahead)];
+        let loose = std::mem::take(&mut self.segments).into_iter();
+        let loose = loose.chain([std::mem::take(&mut self.ahead)]);
         let mut map = space.lock();
         self.pages.drain(..).chain(loose).for_each(|run| map.give(run));
         self.give_freed(&mut map);

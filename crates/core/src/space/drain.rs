@@ -1,4 +1,4 @@
-//! Keeps allocations out of the chunks that are being emptied.
+//! Room for moving data: keeps allocations out of the chunks that are being emptied.
 
 use super::{Allocator, Reserve};
 use crate::format::{Page, Run};
@@ -58,6 +58,24 @@ impl Allocator {
         }
         map.drain(|chunk| chunks.contains(&chunk));
         Draining { space: self, chunks, pages_in_use }
+    }
+
+    /// Notes that one reference to `page` is a move's, which will soon give it up.
+    pub fn start_move(&self, page: Page) {
+        self.moving.lock().insert(page);
+    }
+
+    /// Gives that reference up.
+    pub fn end_move(&self, page: Page) {
+        let mut moving = self.moving.lock();
+        moving.remove(&page);
+        self.release([page]);
+    }
+
+    /// Whether `page` has a single reference, apart from any move's.
+    pub fn has_one_owner(&self, page: Page) -> bool {
+        let moving = self.moving.lock();
+        self.shares.references(page) <= 1 + u64::from(moving.contains(&page))
     }
 
     /// Up to `count` consecutive pages from the fullest chunk, for data that is being moved.

@@ -29,7 +29,7 @@ use crossbeam_utils::CachePadded;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
 use spare::Spare;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use throttle::{Permit, Throttle};
 
@@ -95,6 +95,8 @@ pub struct Allocator {
     shares: Shares,
     spare: Mutex<Spare>,
     retired: Mutex<Retired>,
+    /// The pages that defragmenting holds.
+    moving: Mutex<HashSet<Page>>,
     /// How many of the medium's losses have had their pages retired.
     losses_retired: AtomicUsize,
     /// Pages that buffered writes will need.
@@ -157,6 +159,7 @@ impl Allocator {
             slots: Mutex::new(inventory.slots).into(),
             shares: inventory.shares,
             retired: Retired { for_good: retired.clone(), all: retired.clone() }.into(),
+            moving: Mutex::default(),
             losses_retired: 0.into(),
             promised: AtomicU64::new(0).into(),
             reserve: 5 * u64::from(layout.chunk_pages) / 2 + total / 64,

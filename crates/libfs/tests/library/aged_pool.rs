@@ -158,3 +158,22 @@ fn writers_snapshots_the_cleaner_and_defrag_can_all_run_at_once() {
     assert!(fs.read("/file").unwrap() == contents);
     assert_eq!(fs.settled_free_bytes(), free);
 }
+
+#[test]
+fn a_page_that_was_restored_from_a_snapshot_stays_the_snapshots_after_a_move() {
+    let (fs, old) = (Scratch::new(), noise(1, 4 * PAGE));
+    let file = fs.create_file("/f").unwrap();
+    file.write_all_at(&old, 0).unwrap();
+    fs.create_snapshot("s").unwrap();
+    file.write_all_at(&noise(2, 4 * PAGE), 0).unwrap();
+    let kept = fs.open_file("/.snapshots/s/f").unwrap();
+    kept.copy_range(0, &file, 0, 4 * PAGE).unwrap();
+    file.write_all_at(&noise(3, PAGE), 10 * PAGE).unwrap();
+    fs.core().clean_log(file.node()).unwrap();
+    assert!(fs.defrag_path("/f").unwrap().moved_bytes >= 4 * PAGE);
+    file.write_all_at(&noise(4, 4 * PAGE), 0).unwrap();
+    drop((file, kept));
+    fs.settled_free_bytes();
+    fill(&fs);
+    assert!(fs.read("/.snapshots/s/f").unwrap() == old);
+}

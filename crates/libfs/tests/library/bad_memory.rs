@@ -178,3 +178,23 @@ fn a_full_host_under_a_copied_pool_costs_no_page() {
     drop(fs);
     shell(&dir, "umount xfs");
 }
+
+#[test]
+fn defragmenting_never_moves_data_into_lost_memory() {
+    let fs = Scratch::new();
+    let (file, data) = (fs.create_file("/f").unwrap(), noise(1, 16 * 4096));
+    for (index, page) in data.chunks(4096).enumerate().rev() {
+        file.write_all_at(page, index as u64 * 4096).unwrap();
+    }
+    drop(file);
+    let fs = fs.reopen();
+    // A twin shows where the file will go.
+    let twin_path = fs.path.with_extension("twin");
+    std::fs::copy(&fs.path, &twin_path).unwrap();
+    let twin = Pmfs::open(&twin_path).unwrap();
+    assert_eq!(twin.defrag_path("/f").unwrap().moved_bytes, data.len() as u64);
+    poison(&fs.path, first_page(&twin, &twin.open_file("/f").unwrap()));
+    drop(twin);
+    fs.defrag_path("/f").unwrap();
+    assert!(fs.reopen().read("/f").unwrap() == data);
+}

@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 
 use pmfs::{Pmfs, PoolOptions};
+use pmfs_core::{Files, Node};
 
 use crate::scratch::{MIB, Scratch, errno, noise};
 
@@ -54,7 +55,7 @@ fn what_no_log_holds_outlasts_eviction() {
     assert_eq!(errno(mapped.write_at(b"x", 0)), libc::EBUSY);
     drop((map, open, unlinked, buffered, mapped));
     ["/buffered", "/mapped"].into_iter().for_each(|path| fs.remove_file(path).unwrap());
-    fs.core().clean_log(pmfs_core::Node::ROOT).unwrap();
+    fs.core().clean_log(Node::ROOT).unwrap();
     assert_eq!(fs.settled_free_bytes(), free);
 }
 
@@ -103,4 +104,23 @@ fn a_file_that_is_not_loaded_is_restored_from_a_snapshot() {
         fs.copy(format!("/.snapshots/s/{name}"), "/restored").unwrap();
         assert_eq!(fs.read_to_string("/restored").unwrap(), name);
     }
+}
+
+#[test]
+fn a_log_is_not_sealed_while_it_is_cleaned_in_pieces() {
+    let fs = Scratch::new();
+    fs.create_dir("/d").unwrap();
+    let dir = fs.core().lookup(Node::ROOT, b"d").unwrap().0;
+    (0..6000).for_each(|n| fs.write(format!("/d/{n}"), "").unwrap());
+    (0..6000).step_by(2).for_each(|n| fs.remove_file(format!("/d/{n}")).unwrap());
+    fs.create_snapshot("s").unwrap();
+    thread::scope(|threads| {
+        let cleaner = threads.spawn(|| fs.core().clean_log(dir).unwrap());
+        while !cleaner.is_finished() {
+            fs.core().empty_cache().unwrap();
+            thread::sleep(std::time::Duration::from_millis(2));
+            fs.metadata("/.snapshots/s/d/1").unwrap();
+        }
+    });
+    assert_eq!(fs.crash().info().read_only_reason, None);
 }

@@ -83,6 +83,55 @@ fn allocated_space_can_be_written_on_a_full_pool() {
     assert!(fs.read("/promised").unwrap() == contents);
 }
 
+/// Runs `change` on 2,000 files that `prepare` has made, once the pool is full. What is promised to a
+/// full pool must then still work.
+fn assert_leaves_the_reserve(prepare: impl Fn(&pmfs::File), change: impl Fn(&pmfs::File)) {
+    let fs = Scratch::new();
+    let files: Vec<_> = (0..2000).map(|n| fs.create_file(format!("/{n}")).unwrap()).collect();
+    files.iter().for_each(prepare);
+    let large = fs.create_file("/large").unwrap();
+    large.write_all_at(&noise(1, MIB), 0).unwrap();
+    fill(&fs);
+    files.iter().for_each(change);
+    large.write_all_at(&noise(2, MIB), 0).unwrap();
+    large.set_len(MIB - 1).unwrap();
+}
+
+#[test]
+fn changing_pages_that_lie_in_the_log_does_not_use_up_the_reserve() {
+    let prepare = |file: &pmfs::File| {
+        file.write_all_at(b"aa", 0).unwrap();
+        file.write_all_at(b"bbb", 2000).unwrap();
+    };
+    assert_leaves_the_reserve(prepare, |file| {
+        file.write_all_at(b"\0", 1).unwrap();
+        file.set_len(2002).unwrap();
+        file.write_all_at(b"c", 2001).unwrap();
+        file.write_all_at(b"d", 1).unwrap();
+        let mut bytes = [1; 2003];
+        assert_eq!(file.read_at(&mut bytes, 0).unwrap(), 2002);
+        assert!(bytes[..2002] == [b"ad", &[0; 1998][..], b"bc"].concat());
+    });
+    // That fills a hole, so it may be refused.
+    assert_leaves_the_reserve(prepare, |file| _ = file.write_all_at(&[1; 1000], 500));
+}
+
+#[test]
+fn writing_allocated_space_that_a_snapshot_holds_does_not_use_up_the_reserve() {
+    let dir = crate::scratch::shm_dir();
+    let fs = Pmfs::create(dir.path().join("pool"), 256 * MIB).unwrap();
+    let file = fs.create_file("/promised").unwrap();
+    file.allocate(0, 230 * MIB).unwrap();
+    fs.create_snapshot("s").unwrap();
+    let large = fs.create_file("/large").unwrap();
+    large.write_all_at(&noise(1, MIB), 0).unwrap();
+    fill(&fs);
+    let pages = (0..230 * 256).step_by(2).chain((1..230 * 256).step_by(2));
+    let written = pages.take_while(|page| file.write_all_at(&[1; 4096], page * 4096).is_ok());
+    assert!(written.count() > 5000);
+    large.write_all_at(&noise(2, MIB), 0).unwrap();
+}
+
 #[test]
 fn all_that_is_called_available_can_be_allocated() {
     for (size, others) in [(POOL_SIZE, 0), (POOL_SIZE, 126), (1024 * MIB, 3)] {

@@ -56,6 +56,8 @@ struct Compaction<'c> {
 /// Returns what [`Target::finish`] does. `Contended` if the inode stays busy, or its log moves.
 pub fn compact(engine: &Engine, node: Node, motive: Motive) -> Attempt<bool> {
     let _turn = engine.queue.turn_at(node.ino);
+    // Eviction would have the head count lines that a later piece takes out.
+    let _kept = engine.cache().keep(node.ino);
     let (node, old, life, least, timeline) = patiently(engine, |op| {
         let held = op.lock_any(node)?;
         let timeline = op.context.lane()?.timeline().clone();
@@ -218,7 +220,8 @@ impl Compaction<'_> {
         let engine = self.engine;
         patiently(engine, |op| engine.require_feature(op, feature::PARTIAL_CLEANING))?;
         self.first = self.locked(|mut target, new| {
-            target.splice(&mut new.splice, true).map(|()| target.inode.log.head(0).first)
+            target.splice(&mut new.splice, true, Reserve::Whole)?;
+            Ok(target.inode.log.head(0).first)
         })?;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::{Motive, queue};
 use crate::cache::{Cell, Hint};
 use crate::commit::Lane;
-use crate::error::Attempt;
+use crate::error::{Attempt, Stop};
 use crate::inode::{Content, Inode, Patch};
 use crate::log::Splice;
 use crate::service::Engine;
@@ -24,7 +24,7 @@ impl Target<'_> {
         let pays = splice.has_front() || splice.needed(true) < splice.replaced();
         let does_it = pays || motive == Motive::Always;
         if does_it {
-            self.splice(splice, false)?;
+            self.splice(splice, false, Reserve::Whole)?;
         }
         let cleaned = u64::from(splice.rest.segment - 1);
         self.inode.log.set_excess(cleaned.saturating_sub(queue::least_segments(self.inode)));
@@ -36,16 +36,19 @@ impl Target<'_> {
         Ok(pays && self.inode.log.would_shrink_in_slot())
     }
 
-    /// See [`Splice::run`].
-    pub fn splice(&mut self, splice: &mut Splice, goes_on: bool) -> Attempt<()> {
+    /// See [`Splice::run`]. It may use `deepest` if it gives back all that it takes.
+    pub fn splice(&mut self, splice: &mut Splice, goes_on: bool, deepest: Reserve) -> Attempt<()> {
         let (store, ino, inode) = (self.engine.store(), self.ino, &mut *self.inode);
         let (volume, space) = (store.volume(), store.space());
+        if volume.media.losses() != space.losses_retired() {
+            return Err(Stop::BadMemory);
+        }
         let in_slot = splice.may_use_slot(volume, ino, &inode.log);
         let slot_identity = in_slot.then(|| self.lane.identity(store)).transpose()?;
         let (needed, replaced) = (splice.needed(in_slot), splice.replaced());
         // The last pages are only lent. Leaving the slot takes a segment that a return gives back.
         let repays = needed <= replaced + usize::from(!splice.has_front() && !in_slot);
-        let reserve = if repays { Reserve::Whole } else { Reserve::Half };
+        let reserve = if repays { deepest } else { Reserve::Half };
         let spare = self.lane.take_segments(store, needed, reserve)?;
         // This lane may be the cleaner's, where the rest of its batch would lie idle.
         self.lane.batch().give_back(space);

@@ -9,7 +9,7 @@ use crate::error::Attempt;
 use crate::format::{Epoch, PAGE_SIZE, Page, Run};
 use crate::inode::{Detail, PageRef, State};
 use crate::media::{Aligned, Barrier};
-use crate::service::{Engine, snapshot};
+use crate::service::{Engine, retire, snapshot};
 use crate::volume::PageHealth;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -56,6 +56,7 @@ impl<'m> Moves<'m> {
     fn hold_page(&mut self, page: PageRef) -> bool {
         let is_new = page.state() != State::Unprotected && !self.planned.contains_key(&page.page);
         if is_new {
+            self.engine.space().start_move(page.page);
             self.engine.space().shares().add(page.page, 1);
             self.planned.insert(page.page, (page, None));
         }
@@ -116,6 +117,7 @@ impl<'m> Moves<'m> {
         mut take: impl FnMut(u32) -> Option<Run>,
     ) -> Attempt<bool> {
         let (volume, space) = (self.engine.volume(), self.engine.space());
+        retire::retire_losses(self.engine);
         let (mut place, mut bytes) = (Some(Run::default()), Aligned([0; PAGE_SIZE]));
         for (done, old) in pages.iter().enumerate() {
             if place.is_some_and(|run| run.count == 0) {
@@ -134,6 +136,7 @@ impl<'m> Moves<'m> {
             if !old.is_unwritten() {
                 volume.write_page(new, &bytes.0);
             }
+            space.start_move(new);
             self.planned.insert(old.page, (*old, Some(new)));
             self.moved += 1;
         }
@@ -161,7 +164,7 @@ impl<'m> Moves<'m> {
 
     fn forget(&mut self, old: Page) {
         if let Some((_, new)) = self.planned.remove(&old) {
-            self.engine.space().release([old].into_iter().chain(new));
+            [old].into_iter().chain(new).for_each(|page| self.engine.space().end_move(page));
         }
     }
 

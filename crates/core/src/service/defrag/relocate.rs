@@ -10,6 +10,7 @@ use crate::inode::{Content, Inode, PageRef, Replay};
 use crate::log::{Entry, Splice};
 use crate::service::Engine;
 use crate::service::clean::Target;
+use crate::space::Reserve;
 use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -21,6 +22,8 @@ pub struct History<'h> {
     pub inode: &'h mut Inode,
     /// The references that only snapshots see.
     pub dead: Vec<(PageRef, Range<Epoch>)>,
+    /// The inode as its log has it, if it is present and a snapshot sees it.
+    logged: Option<&'h Inode>,
 }
 
 /// No page of the history is freed while `work` runs.
@@ -47,7 +50,8 @@ pub fn with_history<R>(
             replayed = Some(inode);
         }
         let cell = op.context.cell(held);
-        let (inode, lane) = match replayed.as_mut().filter(|_| !is_present) {
+        let logged = replayed.take_if(|_| is_present);
+        let (inode, lane) = match &mut replayed {
             None => op.context.inode_and_lane(held)?,
             Some(inode) => {
                 require(inode.links() == 0 && timeline.sees(&inode.life), Errno::ESTALE)?;
@@ -58,7 +62,7 @@ pub fn with_history<R>(
                 (inode, op.context.lane()?)
             }
         };
-        work(lane, History { cell, inode, dead })
+        work(lane, History { cell, inode, dead, logged: logged.as_ref() })
     })
 }
 
@@ -69,11 +73,18 @@ pub fn relocate(
     planned: &Planned,
     superseded: &mut Vec<(Page, Range<Epoch>)>,
 ) -> Attempt<Vec<Page>> {
-    let space = engine.space();
-    with_history(engine, ino, |lane, History { cell, inode, dead }| {
+    let (space, volume) = (engine.space(), engine.volume());
+    with_history(engine, ino, |lane, History { cell, inode, dead, logged }| {
         // An unwritten page may have been written in place since it was held.
         let copy_of = |page: PageRef| {
-            planned.get(&page.page).filter(|(held, _)| held.record() == page.record())?.1
+            let (_, copy) = planned.get(&page.page).filter(|it| it.0.record() == page.record())?;
+            copy.filter(|&copy| !volume.is_page_lost(copy))
+        };
+        // Cleaning may have joined a snapshot's reference with a later one to the same page. The
+        // holdings then have only the old page, so the present must keep the copy for the snapshot.
+        let birth = |index: u64, page: PageRef| {
+            let logged = logged.and_then(|inode| inode.file().ok()?.pages.get(index));
+            logged.map_or(page.birth(), |logged| logged.birth().min(page.birth()))
         };
         let refs = inode.page_refs().chain(dead.iter().map(|(page, _)| *page));
         let copies: HashMap<_, _> =
@@ -85,7 +96,7 @@ pub fn relocate(
             let moved = file.pages.iter().filter(|(_, page)| copies.contains_key(&page.page));
             for (index, old) in moved.collect::<Vec<_>>() {
                 space.shares().add(copies[&old.page], 1);
-                file.pages.set(index, old.moved_to(copies[&old.page]));
+                file.pages.set(index, old.moved_to(copies[&old.page]).born_in(birth(index, old)));
                 space.release([old.page]);
             }
         }
@@ -127,6 +138,6 @@ fn rewrite(target: &mut Target<'_>, copies: &HashMap<Page, Page>) -> Attempt<()>
     }
     // It is no reason to give up on the other inodes.
     target
-        .splice(&mut splice, false)
+        .splice(&mut splice, false, Reserve::Half)
         .map_err(|stop| if stop == Stop::NoSpace { Stop::NoReserve } else { stop })
 }
