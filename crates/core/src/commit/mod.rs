@@ -80,7 +80,7 @@ impl Store {
     }
 
     #[inline(always)]
-    pub fn space(&self) -> &Allocator {
+    pub fn space(&self) -> &Arc<Allocator> {
         &self.space
     }
 

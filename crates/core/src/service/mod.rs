@@ -39,7 +39,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(fs: Fs, retained: Retained, superblock: Superblock, has_jobs: bool) -> Engine {
-        let queue = Queue::new(has_jobs, fs.store().volume().layout.pages).into();
+        let (pages, space) = (fs.store().volume().layout.pages, fs.store().space().clone());
+        let queue = Queue::new(has_jobs, pages, space).into();
         let mut holdings = Holdings::default();
         holdings.add(retained);
         Engine {

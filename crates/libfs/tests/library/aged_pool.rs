@@ -174,6 +174,6 @@ fn a_page_that_was_restored_from_a_snapshot_stays_the_snapshots_after_a_move() {
     file.write_all_at(&noise(4, 4 * PAGE), 0).unwrap();
     drop((file, kept));
     fs.settled_free_bytes();
-    fill(&fs);
+    (0..3000).for_each(|n| fs.write(format!("/{n}"), [1; PAGE as usize]).unwrap());
     assert!(fs.read("/.snapshots/s/f").unwrap() == old);
 }

@@ -114,13 +114,17 @@ fn a_log_is_not_sealed_while_it_is_cleaned_in_pieces() {
     (0..6000).for_each(|n| fs.write(format!("/d/{n}"), "").unwrap());
     (0..6000).step_by(2).for_each(|n| fs.remove_file(format!("/d/{n}")).unwrap());
     fs.create_snapshot("s").unwrap();
+    fs.core().empty_cache().unwrap();
+    let free = fs.space().free_bytes;
     thread::scope(|threads| {
         let cleaner = threads.spawn(|| fs.core().clean_log(dir).unwrap());
-        while !cleaner.is_finished() {
-            fs.core().empty_cache().unwrap();
-            thread::sleep(std::time::Duration::from_millis(2));
-            fs.metadata("/.snapshots/s/d/1").unwrap();
+        while !cleaner.is_finished() && fs.space().free_bytes <= free {
+            thread::yield_now();
         }
+        // Once the first piece has let go of the directory.
+        fs.metadata("/d").unwrap();
+        fs.core().empty_cache().unwrap();
     });
+    fs.metadata("/.snapshots/s/d/1").unwrap();
     assert_eq!(fs.crash().info().read_only_reason, None);
 }

@@ -19,15 +19,20 @@ use crate::error::{Attempt, Errno, Stop};
 use crate::format::CATALOG_INO;
 use crate::fs::Op;
 use queue::List;
+use std::time::Duration;
 
 /// How often the cleaner asks for an inode, a millisecond each time, when giving up would be dear.
 const TRIES: usize = 32;
+
+/// What a writer waits for each segment that it adds while the cleaner is behind. That takes some
+/// tens of microseconds over one.
+const BRAKE: Duration = Duration::from_micros(500);
 
 /// When a log is cleaned.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Motive {
     IfShorter,
-    /// The same, unless it takes long: a writer waits for it.
+    /// The same, unless it takes long: a writer waits for it. Then it only lets the cleaner gain.
     IfQuick,
     Always,
 }
@@ -57,7 +62,10 @@ fn clean_once(engine: &Engine, node: Node, motive: Motive, role: Role) -> Attemp
         });
         match rewritten {
             Ok(Some(pays_again)) => return Ok(pays_again),
-            Ok(None) | Err(Stop::NoSpace) if motive == Motive::IfQuick => return Ok(false),
+            Ok(None) | Err(Stop::NoSpace) if motive == Motive::IfQuick => {
+                std::thread::sleep(BRAKE);
+                return Ok(false);
+            }
             Ok(None) | Err(Stop::NoSpace) => {}
             Err(stop) => return Err(stop),
         }

@@ -4,13 +4,17 @@ use crate::cache::{Cell, Hint};
 use crate::format::{LINE_SIZE, MAX_ENTRY_PAGES};
 use crate::inode::Inode;
 use crate::log::{PAGE_ROOM, SLOT_ROOM, inline_lines};
+use crate::space::{Allocator, Reserve};
 use crate::sync::Bell;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 /// A shorter log is never worth the fences.
 const MIN_SEGMENTS: u64 = 8;
+/// A log of so many segments wakes the cleaner at once, and can outrun it.
+const LONG: u64 = 512;
 /// How many times its dense size a log may reach. Appending a page at a time gives a file six.
 const FILE_SLACK: u64 = 8;
 const DIRECTORY_SLACK: u64 = 3;
@@ -47,6 +51,7 @@ pub struct Queue {
     bell: Bell,
     has_cleaner: bool,
     pool_pages: u64,
+    space: Arc<Allocator>,
     /// See [`Queue::turn_at`].
     turns: [Mutex<()>; 32],
     making_room: Mutex<()>,
@@ -91,9 +96,9 @@ pub fn is_wasteful(inode: &Inode, excess: u64) -> bool {
 }
 
 impl Queue {
-    pub fn new(has_cleaner: bool, pool_pages: u32) -> Queue {
+    pub fn new(has_cleaner: bool, pool_pages: u32, space: Arc<Allocator>) -> Queue {
         let (lists, bell, turns, making_room) = Default::default();
-        Queue { lists, bell, has_cleaner, pool_pages: pool_pages.into(), turns, making_room }
+        Queue { lists, bell, has_cleaner, pool_pages: pool_pages.into(), space, turns, making_room }
     }
 
     pub fn has_cleaner(&self) -> bool {
@@ -128,14 +133,15 @@ impl Queue {
         let slack = if inode.names().is_ok() { DIRECTORY_SLACK } else { FILE_SLACK };
         let limit = slack * least_lines(inode) / PAGE_ROOM + 3 * inode.log.excess();
         let limit = limit.max(MIN_SEGMENTS);
-        if segments >= limit
-            && self.has_cleaner
-            && self.enter(List::Due, ino, cell)
-            && segments >= 64 * MIN_SEGMENTS
-        {
+        if segments < limit || !self.has_cleaner {
+            return segments >= limit;
+        }
+        if self.enter(List::Due, ino, cell) && segments >= LONG {
             self.bell.ring();
         }
-        segments >= if self.has_cleaner { 2 * limit + self.grace() } else { limit }
+        // A writer that filled the pool would have to wait for the whole cleaning.
+        segments >= 2 * limit + self.grace()
+            || segments >= LONG && self.space.available(Reserve::Closed) < segments / 4
     }
 
     /// Tells whether it is new on the list.
