@@ -23,7 +23,7 @@ Examples:
   pmfs-bench                                  the main measurements, in under three minutes
   pmfs-bench data/write-4k names              one measurement and one group
   pmfs-bench filebench --dir ext4=/mnt/ext4   with another file system as a peer
-  pmfs-bench all --json run.json --plots svg  everything, in about eight minutes"
+  pmfs-bench all --json run.json --plots svg  everything, in about twelve minutes"
 )]
 pub struct Options {
     /// Measurements or groups to run, or "all"; see --list

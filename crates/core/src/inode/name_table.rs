@@ -9,6 +9,10 @@ use std::num::NonZeroU64;
 /// The low bits of a key.
 pub const COLLISIONS: u64 = 7;
 
+/// So far from its home, a search stops stepping and bisects. Names crowd like that when they come in
+/// the order of their keys, as they do from a cleaned log.
+const CROWD: usize = 16;
+
 #[derive(Clone)]
 enum Text {
     Short(u8, [u8; 14]),
@@ -145,7 +149,8 @@ impl Leaf {
     /// Where `text` is; or else where it would go and under which key, if one is left.
     #[inline]
     pub fn find(&self, hash: u64, text: &[u8]) -> Result<usize, Option<(usize, NonZeroU64)>> {
-        let (mut position, mut key) = (self.home(hash), hash);
+        let home = self.home(hash);
+        let (mut position, mut key) = (home, hash);
         let mut vacancy = None;
         while let Some(Some(name)) = self.cells.get(position) {
             if name.cookie() > hash | COLLISIONS {
@@ -157,6 +162,10 @@ impl Leaf {
                     vacancy.get_or_insert((position, key));
                 }
                 key = name.cookie() + 1;
+            } else if position == home + CROWD {
+                let precedes =
+                    |cell: &Option<Name>| cell.as_ref().is_some_and(|it| it.cookie() < hash);
+                position += self.cells[position + 1..].partition_point(precedes);
             }
             position += 1;
         }

@@ -238,6 +238,21 @@ mod tests {
     pub const COLLIDING: u64 = 12;
 
     #[test]
+    fn names_that_come_in_the_order_of_their_keys_are_all_found() {
+        let (mut names, mut copy) = (Names::new(1), Names::new(1));
+        let child = |ino| Child::new(Node { ino, generation: 1 }, Kind::File);
+        (0..5000u64).for_each(|ino| _ = names.insert(&ino.to_le_bytes(), child(ino)));
+        let mut copied = Vec::new();
+        names.for_each(|name| {
+            assert_eq!(copy.insert(name.text(), name.child), None);
+            copied.push(name.clone());
+            let earlier = &copied[copied.len() / 2];
+            assert_eq!(copy.get(earlier.text()), Some(earlier.child));
+        });
+        assert!(copied.iter().all(|name| copy.get(name.text()) == Some(name.child)));
+    }
+
+    #[test]
     fn names_keep_their_cookies_and_are_listed_once_even_when_hashes_collide() {
         for seed in [1, COLLIDING] {
             let (mut names, mut model) = (Names::new(seed), HashMap::new());

@@ -5,7 +5,7 @@
 
 use crate::Time;
 use crate::format::*;
-use crate::inode::{Child, File, Inode, Origin, PageRef};
+use crate::inode::{Child, Content, File, Inode, Origin, PageRef};
 use crate::log::{Entry, Log, Place, Splice};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -68,6 +68,17 @@ impl Condenser {
             Some(child) => self.say(Entry::AddName(&child.record(time.get()), name)),
             None => self.say(Entry::RemoveName(&Moment { time }, name)),
         }
+    }
+
+    /// Says all of a directory's names, for a caller that will not ask which have been said.
+    pub fn all_names(&mut self, goal: &Inode) {
+        let Ok(names) = goal.names() else { return };
+        names.for_each(|name| {
+            self.name(goal, name.text(), Some(name.child));
+            if let Content::Directory(said) = &mut self.said.content {
+                said.remove(name.text());
+            }
+        });
     }
 
     pub fn xattr(&mut self, goal: &Inode, name: &[u8], value: &[u8]) {

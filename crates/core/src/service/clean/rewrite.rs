@@ -27,9 +27,7 @@ fn condense(volume: &Volume, ino: u64, inode: &Inode, epoch: Epoch) -> Attempt<C
     let mut new = Condenser::new(volume.key, ino, &inode.log);
     new.epoch = epoch.min(inode.life.end);
     new.birth(inode, inode.links());
-    if let Ok(names) = inode.names() {
-        names.for_each(|name| new.name(inode, name.text(), Some(name.child)));
-    }
+    new.all_names(inode);
     new.pages(inode, 0..END_INDEX);
     for patch in inode.file().into_iter().flat_map(|file| file.patches.iter()) {
         let bytes = &mut [0; MAX_ENTRY_BYTES][..patch.bytes().len()];
