@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use pmfs_core::{Files, Kind, NewInode, Pool, Result, SetAttributes, Stat};
+use pmfs_core::{Files, Kind, NewInode, Node, Pool, Result, SetAttributes, Stat};
 
 use crate::path::Paths;
 
@@ -15,12 +15,14 @@ pub(crate) struct Context {
     /// Never repeats in this process, unlike an address.
     pub id: u64,
     pub user: User,
+    /// Where relative paths start.
+    pub start: Node,
 }
 
 impl Context {
     pub fn new(pool: Pool, user: User) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Self { pool, id: NEXT_ID.fetch_add(1, Relaxed), user }
+        Self { pool, id: NEXT_ID.fetch_add(1, Relaxed), user, start: Node::ROOT }
     }
 
     #[inline]

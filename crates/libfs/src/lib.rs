@@ -45,9 +45,9 @@
 //!
 //! # Paths
 //!
-//! Paths name files in the pool, never on the host. Relative paths and absolute symbolic links
-//! start at the pool's root. Owners and modes are kept but not enforced: a program that can open
-//! the pool can reach all of it.
+//! Paths name files in the pool, never on the host. Absolute symbolic links start at the pool's
+//! root, and so do relative paths, except those of a handle from [`Pmfs::open_dir`]. Owners and
+//! modes are kept but not enforced: a program that can open the pool can reach all of it.
 //!
 //! # Errors
 //!

@@ -20,6 +20,7 @@ pub use handle::FileHandle;
 pub use map::{Borrowed, Map, MapMut};
 use open::Flags;
 pub use open::OpenOptions;
+use stream::Position;
 
 /// An open file: [`Read`](io::Read), [`Write`](io::Write), [`Seek`](io::Seek) and
 /// [`FileExt`](std::os::unix::fs::FileExt), from any number of threads.
@@ -32,13 +33,20 @@ pub struct File {
     /// Pinned until the file is dropped.
     node: Node,
     flags: Flags,
-    position: Mutex<u64>,
+    position: Mutex<Position>,
 }
 
 impl File {
     /// A blank set of [`OpenOptions`].
     pub fn options() -> OpenOptions {
         OpenOptions::new()
+    }
+
+    /// Another handle to the same open file. The two share one position, as after `dup`.
+    pub fn try_clone(&self) -> io::Result<File> {
+        let position = self.position.lock().share().into();
+        self.pool().pin(self.node)?;
+        Ok(File { context: self.context.clone(), node: self.node, flags: self.flags, position })
     }
 
     /// Describes the file.

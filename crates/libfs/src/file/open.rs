@@ -5,10 +5,9 @@ use std::path::Path;
 
 use libc::{EEXIST, EINVAL, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EROFS, ESTALE};
 use libc::{O_APPEND, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_TMPFILE, O_TRUNC};
-use parking_lot::Mutex;
 use pmfs_core::{Errno, Files, Kind, NewInode, Node, Result};
 
-use super::{File, FileHandle, resize};
+use super::{File, FileHandle, Position, resize};
 use crate::Pmfs;
 use crate::path::{Entry, Last, RACED, bytes};
 
@@ -248,6 +247,7 @@ impl Opening<'_> {
 
     /// Takes over one pin on `node`.
     fn adopt(&self, node: Node) -> File {
-        File { context: self.fs.share_context(), node, flags: self.flags, position: Mutex::new(0) }
+        let position = Position::Own(0).into();
+        File { context: self.fs.share_context(), node, flags: self.flags, position }
     }
 }

@@ -2,10 +2,29 @@
 
 use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use pmfs_core::{Errno, Files, Result};
 
 use super::{File, file_offset};
+
+/// Only a file that has been cloned pays for sharing it.
+pub(super) enum Position {
+    Own(u64),
+    Shared(Arc<Mutex<u64>>),
+}
+
+impl Position {
+    pub fn share(&mut self) -> Position {
+        let shared = match self {
+            Position::Own(offset) => Arc::new(Mutex::new(*offset)),
+            Position::Shared(shared) => shared.clone(),
+        };
+        *self = Position::Shared(shared.clone());
+        Position::Shared(shared)
+    }
+}
 
 impl FileExt for File {
     #[inline]
@@ -22,6 +41,14 @@ impl FileExt for File {
 }
 
 impl File {
+    #[inline]
+    fn with_position<T>(&self, work: impl FnOnce(&mut u64) -> T) -> T {
+        match &mut *self.position.lock() {
+            Position::Own(offset) => work(offset),
+            Position::Shared(shared) => work(&mut shared.lock()),
+        }
+    }
+
     /// Returns the offset after the last byte.
     #[inline]
     fn write_and_tell(&self, buf: &[u8], offset: u64) -> Result<u64> {
@@ -35,29 +62,29 @@ impl File {
 
 impl Read for &File {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let mut position = self.position.lock();
-        let count = self.read_at(buf, *position)?;
-        *position += count as u64;
-        Ok(count)
+        self.with_position(|position| {
+            self.read_at(buf, *position).inspect(|&count| *position += count as u64)
+        })
     }
 
     fn read_to_end(&mut self, buf: &mut Vec<u8>) -> io::Result<usize> {
-        let mut position = self.position.lock();
-        if *position != 0 {
-            drop(position);
-            return self.take(u64::MAX).read_to_end(buf);
-        }
-        let count = self.pool().read_to_end(self.readable()?, buf)?;
-        *position = count as u64;
-        Ok(count)
+        let whole = self.with_position(|position| {
+            (*position == 0).then(|| {
+                let count = self.pool().read_to_end(self.readable()?, buf)?;
+                *position = count as u64;
+                Ok(count)
+            })
+        });
+        whole.unwrap_or_else(|| self.take(u64::MAX).read_to_end(buf))
     }
 }
 
 impl Write for &File {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        let mut position = self.position.lock();
-        *position = self.write_and_tell(buf, *position)?;
-        Ok(buf.len())
+        self.with_position(|position| {
+            *position = self.write_and_tell(buf, *position)?;
+            Ok(buf.len())
+        })
     }
 
     /// Writes all the slices as one atomic write.
@@ -76,14 +103,15 @@ impl Write for &File {
 
 impl Seek for &File {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let mut position = self.position.lock();
-        let target = match to {
-            SeekFrom::Start(offset) => Some(offset),
-            SeekFrom::Current(delta) => position.checked_add_signed(delta),
-            SeekFrom::End(delta) => self.metadata()?.len().checked_add_signed(delta),
-        };
-        *position = file_offset(target.ok_or(Errno(libc::EINVAL))?)?;
-        Ok(*position)
+        self.with_position(|position| {
+            let target = match to {
+                SeekFrom::Start(offset) => Some(offset),
+                SeekFrom::Current(delta) => position.checked_add_signed(delta),
+                SeekFrom::End(delta) => self.metadata()?.len().checked_add_signed(delta),
+            };
+            *position = file_offset(target.ok_or(Errno(libc::EINVAL))?)?;
+            Ok(*position)
+        })
     }
 }
 
@@ -92,9 +120,9 @@ impl Seek for &File {
 impl Read for File {
     #[inline]
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let position = *self.position.get_mut();
+        let Position::Own(position) = *self.position.get_mut() else { return (&*self).read(buf) };
         let count = self.read_at(buf, position)?;
-        *self.position.get_mut() += count as u64;
+        *self.position.get_mut() = Position::Own(position + count as u64);
         Ok(count)
     }
 
@@ -106,8 +134,8 @@ impl Read for File {
 impl Write for File {
     #[inline]
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        let position = *self.position.get_mut();
-        *self.position.get_mut() = self.write_and_tell(buf, position)?;
+        let Position::Own(position) = *self.position.get_mut() else { return (&*self).write(buf) };
+        *self.position.get_mut() = Position::Own(self.write_and_tell(buf, position)?);
         Ok(buf.len())
     }
 

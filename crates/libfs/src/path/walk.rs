@@ -87,14 +87,23 @@ impl<S: Scope> Paths<'_, S> {
     fn parent<'p>(&self, path: &'p [u8]) -> Result<(Place, &'p [u8])> {
         entry::check(path)?;
         let (prefix, name) = entry::split_last(path);
-        if prefix.is_empty() || !S::IS_SHARED {
-            return Ok((self.descend(Place::ROOT, prefix)?, name));
+        let start = self.start_of(path);
+        if prefix.is_empty() || !S::IS_SHARED || start.dir != Node::ROOT {
+            return Ok((self.descend(start, prefix)?, name));
         }
         // Taken before the walk, so that what a racing rename outdates is filed under the old stamp.
         let stamp = Stamp { pool: self.context.id, tree_version: self.context.pool.tree_version() };
         match cache::get(stamp, prefix) {
             Some(place) => Ok((place, name)),
             None => Ok((self.descend_and_remember(stamp, prefix)?, name)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_of(&self, path: &[u8]) -> Place {
+        Place {
+            dir: if path.starts_with(b"/") { Node::ROOT } else { self.context.start },
+            links: 0,
         }
     }
 

@@ -1,9 +1,15 @@
 //! Making a pool, and making it larger.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::{fmt, io};
 
-use pmfs_core::{Device, Pool};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use pmfs_core::{Device, Escaped, Pool};
 
 use super::{devices, resolve};
 
@@ -92,6 +98,28 @@ impl FormatOptions {
     /// Makes one empty pool over all these devices, and leaves it closed.
     pub fn format(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<()> {
         Ok(Pool::format(&devices(paths), &self.0)?)
+    }
+
+    /// Formats a file that has no name, and then calls it `path` unless that has been taken.
+    pub(super) fn publish(&self, path: &Path) -> io::Result<()> {
+        let name = Escaped(path.as_os_str().as_bytes()).to_string();
+        let cannot_create = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot create {name}: {error}"))
+        };
+        let dir = path.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."));
+        let unnamed =
+            File::options().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(dir);
+        let file = unnamed.map_err(cannot_create)?;
+        let alias = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        let renamed = |error: io::Error| {
+            io::Error::new(error.kind(), error.to_string().replace(&alias, &name))
+        };
+        self.format([&alias]).map_err(renamed)?;
+        match nix::unistd::linkat(AT_FDCWD, &*alias, AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW) {
+            Ok(()) | Err(Errno::EEXIST) => File::open(dir)?.sync_all().and(file.sync_all()),
+            Err(errno) => Err(errno.into()),
+        }
+        .map_err(cannot_create)
     }
 }
 

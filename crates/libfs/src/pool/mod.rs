@@ -18,6 +18,7 @@ use pmfs_sim::Emulator;
 use crate::claims::Claims;
 use crate::context::{Context, Shards, User};
 use crate::path::Paths;
+use crate::{File, OpenOptions};
 pub use defrag::DefragReport;
 pub use emulation::Emulation;
 pub use format::{FormatOptions, GrowOptions, Protection};
@@ -36,8 +37,10 @@ pub struct Pmfs(Arc<Shared>);
 struct Shared {
     context: Context,
     shards: Shards,
-    claims: Claims,
+    claims: Arc<Claims>,
     emulator: Option<Arc<Emulator>>,
+    /// Keeps the directory of [`Pmfs::open_dir`].
+    _start: Option<File>,
 }
 
 /// # Pools
@@ -57,6 +60,39 @@ impl Pmfs {
     /// finds the other members of its pool. [`PoolOptions`] has the other ways to open one.
     pub fn open(source: impl AsRef<Path>) -> io::Result<Pmfs> {
         PoolOptions::new().open(source)
+    }
+
+    /// Opens the pool in the file at `path`, and first makes one of `size` bytes if there is no file.
+    ///
+    /// The new file appears whole or not at all. A file that is not a pool is refused.
+    pub fn open_or_create(path: impl AsRef<Path>, size: u64) -> io::Result<Pmfs> {
+        PoolOptions::new().open_or_create(path, FormatOptions::new().size(size))
+    }
+
+    /// A handle to the same pool whose relative paths start at the directory `path`, as those of
+    /// `openat` do. It follows the directory through renames.
+    ///
+    /// It confines nothing: `..`, absolute paths and calls on the pool as a whole work as before.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir_in("/dev/shm")?;
+    /// # let fs = pmfs::Pmfs::create(dir.path().join("pool"), 64 << 20)?;
+    /// fs.create_dir("/inbox")?;
+    /// let inbox = fs.open_dir("/inbox")?;
+    /// fs.rename("/inbox", "/archive")?;
+    /// inbox.write("letter", "hello")?;
+    /// assert_eq!(fs.read("/archive/letter")?, b"hello");
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn open_dir(&self, path: impl AsRef<Path>) -> io::Result<Pmfs> {
+        let dir = OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(self, path)?;
+        Ok(Pmfs(Arc::new(Shared {
+            context: Context { start: dir.node(), ..self.context().clone() },
+            shards: Shards::new(),
+            claims: self.0.claims.clone(),
+            emulator: self.0.emulator.clone(),
+            _start: Some(dir),
+        })))
     }
 
     /// The default [`PoolOptions`].
@@ -97,8 +133,9 @@ impl Pmfs {
         Pmfs(Arc::new(Shared {
             context: Context::new(pool, user),
             shards: Shards::new(),
-            claims: Claims::default(),
+            claims: Arc::default(),
             emulator,
+            _start: None,
         }))
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pmfs_core::{Atime, Device, Pool};
 use pmfs_sim::Emulator;
 
-use super::{Emulation, Pmfs, devices, resolve};
+use super::{Emulation, FormatOptions, Pmfs, devices, resolve};
 use crate::context::User;
 
 /// How to open a pool. Nothing chosen here is stored in it.
@@ -123,6 +123,17 @@ impl PoolOptions {
     /// Opens the pool on these devices, given in any order. Each path is taken as it is spelt.
     pub fn open_devices(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<Pmfs> {
         self.open_members(&devices(paths))
+    }
+
+    /// Opens the pool in the file at `path`, as for [`Pmfs::open_or_create`]. With
+    /// [`read_only`](Self::read_only) it makes none.
+    ///
+    /// Of several processes that do this at once, all get the same pool, if they [`wait`](Self::wait).
+    pub fn open_or_create(&self, path: impl AsRef<Path>, new: &FormatOptions) -> io::Result<Pmfs> {
+        if !self.core.read_only && matches!(path.as_ref().try_exists(), Ok(false)) {
+            new.publish(path.as_ref())?;
+        }
+        self.open_devices([path])
     }
 
     fn open_members(&self, members: &[Device]) -> io::Result<Pmfs> {

@@ -10,6 +10,7 @@ mod devices;
 mod eviction;
 mod files;
 mod full_pool;
+mod handles;
 mod heap;
 mod isolation;
 mod like_linux;
