@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 pub struct Drafted {
     /// Which of the operation's logs it is for.
     pub target: u32,
-    first_line: u32,
+    pub(super) first_line: u32,
     pub lines: u8,
     /// Where it went, once it has been appended.
     pub place: Place,
@@ -128,6 +128,11 @@ impl Draft {
     pub fn push_from(&mut self, place: Place, epoch: Epoch, entry: Entry<'_>) {
         self.push(0, epoch, entry);
         self.set_place(self.len() - 1, place);
+    }
+
+    /// For reading only: `entries` lie in `lines` as they are in a log.
+    pub(super) fn of_listed(lines: &[u8], entries: SmallVec<[Drafted; 8]>) -> Draft {
+        Draft { lines: SmallVec::from_slice(lines.as_chunks().0), entries }
     }
 
     /// Each entry from the one at `first` on, with its place and epoch.

@@ -9,9 +9,11 @@
 //! link at the end of the front, or the head if there is no front. Both chains say the same, so a
 //! cut may leave either.
 
+use super::draft::Drafted;
 use super::*;
 use crate::error::Result;
 use crate::media::Barrier;
+use smallvec::SmallVec;
 use std::collections::HashMap;
 
 /// What one segment holds.
@@ -69,7 +71,7 @@ impl Log {
         let (starts, identity) = self.locate(ino, Place { segment, line: 0 });
         let bytes = &mut [0; PAGE_SIZE][..usize::from(capacity) * LINE_SIZE];
         volume.read(starts[0], bytes);
-        let (mut entries, mut link, mut copy) = (Draft::default(), None, 0);
+        let (mut entries, mut link, mut copy) = (SmallVec::with_capacity(capacity.into()), None, 0);
         let mut has_switched = false;
         while link.is_none() && place != self.tail() {
             let offset = usize::from(place.line) * LINE_SIZE;
@@ -79,16 +81,18 @@ impl Log {
                     return Err(Damage("part of its log is lost in both copies"));
                 }
                 copy = 1 - copy;
-                volume.read(starts[copy], bytes);
+                volume.read(starts[copy] + offset, &mut bytes[offset..]);
                 continue;
             };
+            let (first_line, lines) = (place.line.into(), header.lines() as u8);
             match Entry::decode(header.kind, body) {
-                Some(entry) => entries.push_from(place, Epoch(header.epoch.get()), entry),
+                Some(_) => entries.push(Drafted { target: 0, first_line, lines, place }),
                 None => link = Some(header),
             }
-            place.line += header.lines() as u8;
+            place.line += lines;
             has_switched = false;
         }
+        let entries = Draft::of_listed(bytes, entries);
         Ok(Listing { entries, lines: (place.line - first).into(), link })
     }
 }

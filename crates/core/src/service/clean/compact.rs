@@ -89,6 +89,17 @@ pub fn compact(engine: &Engine, node: Node, motive: Motive) -> Attempt<bool> {
     compaction.run(motive)
 }
 
+/// In a large directory each name is a cache miss. Those of a segment can all be under way at once.
+fn prefetch_names<const N: usize>(listing: &Listing, inodes: [&Inode; N]) {
+    for names in inodes.into_iter().filter_map(|inode| inode.names().ok()) {
+        for (_, _, entry) in listing.entries.iter_from(0) {
+            if let Entry::AddName(_, name) = entry {
+                names.search(name);
+            }
+        }
+    }
+}
+
 impl Goal<'_> {
     fn advance(&mut self, volume: &Volume, ino: u64, log: &Log) -> Result<(), Damage> {
         loop {
@@ -109,6 +120,7 @@ impl Goal<'_> {
                 return Ok(());
             }
             self.listing = log.list(volume, ino, self.segment)?;
+            prefetch_names(&self.listing, [&self.replay.inode]);
             self.segment += 1;
             self.applied = 0;
         }
@@ -141,6 +153,7 @@ impl Compaction<'_> {
     fn read(&mut self, segment: u32) -> Attempt<Listing> {
         let volume = self.engine.volume();
         let read = self.old.list(volume, self.node.ino, segment).and_then(|listing| {
+            prefetch_names(&listing, [&self.goal.replay.inode, self.new.said()]);
             let mut entries = listing.entries.iter_from(0);
             entries.try_for_each(|(place, epoch, entry)| self.follow(place, epoch, entry))?;
             drop(entries);
@@ -184,8 +197,9 @@ impl Compaction<'_> {
             }
             Entry::AddName(_, name) | Entry::RemoveName(_, name) => {
                 let child = |inode: &Inode| inode.names().ok()?.get(name);
-                if child(goal) != child(new.said()) {
-                    new.name(goal, name, child(goal));
+                let wanted = child(goal);
+                if wanted != child(new.said()) {
+                    new.name(goal, name, wanted);
                 }
             }
             Entry::SetXattr(_, name, part) => {
