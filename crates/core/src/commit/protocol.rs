@@ -61,6 +61,9 @@ impl<E: Entries> Commit<'_, '_, E> {
         if rarely(media.losses() != self.losses_retired) {
             self.require_sound_memory()?;
         }
+        if self.store.space.is_too_deep_for(self.reserve) && self.has_log_in_pages() {
+            return Err(Stop::NoSpace);
+        }
         let mut segments = Segments::new();
         let logs = self.reserve(&mut segments)?;
 
@@ -104,6 +107,12 @@ impl<E: Entries> Commit<'_, '_, E> {
         } else {
             Err(Stop::BadMemory)
         }
+    }
+
+    #[inline(always)]
+    fn has_log_in_pages(&self) -> bool {
+        let log = |index| &self.held[self.entries.drafted(index).target as usize].1.inode().log;
+        (0..self.entries.len()).any(|index| !log(index).segments().is_empty())
     }
 
     /// Takes the segments that the logs will spill into, and returns how many logs take part.

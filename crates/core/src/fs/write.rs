@@ -228,9 +228,9 @@ pub(super) fn stage_batch<'a>(
     change.reserve = change.reserve.max(depth);
     if limit < old_size {
         context.inode(held).require_unleased(limit / PAGE..END_INDEX)?;
-        if writes.is_empty() {
-            change.reserve = reserve::to_drop(context, held, limit..u64::MAX, shortage)?;
-        }
+    }
+    if limit <= old_size && writes.is_empty() {
+        change.reserve = reserve::to_drop(context, held, limit..u64::MAX, shortage)?;
     }
 
     // What is cut off within the last page must read as zeros if the file grows again.

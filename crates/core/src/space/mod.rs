@@ -17,7 +17,7 @@ pub use shares::Shares;
 pub use slots::{SlotSet, Slots, block_of};
 pub use throttle::LARGE_WRITE_PAGES;
 
-use crate::error::{Attempt, Errno, Stop, require};
+use crate::error::{Attempt, Errno, Stop, rarely, require};
 use crate::format::{
     Address, BLOCK_PAGES, Group, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run, SPARE_PAGES,
 };
@@ -103,6 +103,8 @@ pub struct Allocator {
     promised: CachePadded<AtomicU64>,
     /// What growth must leave free. Between `Half` and `Exchange` lies over half a chunk.
     reserve: u64,
+    /// False only if half of the reserve is left.
+    may_be_deep: AtomicBool,
     total: u64,
     chunk_pages: u32,
     /// For each CPU, the members on its NUMA node. Empty if they all lie on one.
@@ -163,6 +165,7 @@ impl Allocator {
             losses_retired: 0.into(),
             promised: AtomicU64::new(0).into(),
             reserve: 5 * u64::from(layout.chunk_pages) / 2 + total / 64,
+            may_be_deep: true.into(),
             total,
             chunk_pages: layout.chunk_pages,
             near: near_members(volume),
@@ -280,11 +283,29 @@ impl Allocator {
     /// How many pages to take for a reserve that needs `needed`: `batch` of them if space is ample.
     fn grant(&self, map: &FreeMap, needed: u32, batch: u32, reserve: Reserve) -> Attempt<u32> {
         require(!map.is_wrong, Errno::EIO)?;
+        if reserve > Reserve::Half && self.available_in(map, Reserve::Half) < needed.into() {
+            self.may_be_deep.store(true, Relaxed);
+        }
         if self.available_in(map, reserve) < needed.into() {
             let is_owed = (Reserve::Exchange..=Reserve::Last).contains(&reserve);
             return Err(if is_owed { Stop::NoReserve } else { Stop::NoSpace });
         }
         Ok(if self.is_ample(map, batch) { needed.max(batch) } else { needed })
+    }
+
+    /// Whether some logs may end in segments from the deep end of the reserve, which a change that
+    /// may not go so deep must not fill.
+    #[inline(always)]
+    pub fn is_too_deep_for(&self, reserve: Reserve) -> bool {
+        rarely(self.may_be_deep.load(Relaxed)) && reserve <= Reserve::Half && self.is_deep()
+    }
+
+    #[cold]
+    fn is_deep(&self) -> bool {
+        let map = self.lock();
+        let is_deep = map.free < self.promised.load(Relaxed) + self.reserve / 2;
+        self.may_be_deep.store(is_deep, Relaxed);
+        is_deep
     }
 
     fn is_ample(&self, map: &FreeMap, batch: u32) -> bool {

@@ -117,6 +117,29 @@ fn changing_pages_that_lie_in_the_log_does_not_use_up_the_reserve() {
 }
 
 #[test]
+fn removing_what_a_snapshot_holds_does_not_use_up_the_room_for_removing_the_rest() {
+    let fs = Scratch::new();
+    fs.write("/held", "").unwrap();
+    let name = |kind, n| format!("/{kind}{n:0200}");
+    (0..20_000).for_each(|n| fs.hard_link("/held", name("held", n)).unwrap());
+    fs.create_snapshot("s").unwrap();
+    (0..=500).for_each(|n| fs.write(name("new", n), "").unwrap());
+    let empty = fs.create_file("/empty").unwrap();
+    fill(&fs);
+    let mut held = (0..20_000).peekable();
+    let mut least = u64::MAX;
+    for n in 0..=500 {
+        while held.next_if(|&n| fs.remove_file(name("held", n)).is_ok()).is_some() {}
+        fs.remove_file(name("new", n)).unwrap();
+        empty.set_len(0).unwrap();
+        if n % 100 == 0 {
+            least = least.min(fs.settled_free_bytes());
+        }
+    }
+    assert!(least > 2 * MIB, "only {least} B were left");
+}
+
+#[test]
 fn writing_allocated_space_that_a_snapshot_holds_does_not_use_up_the_reserve() {
     let dir = crate::scratch::shm_dir();
     let fs = Pmfs::create(dir.path().join("pool"), 256 * MIB).unwrap();
