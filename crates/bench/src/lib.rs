@@ -4,6 +4,7 @@
 //! turns. The *targets* are ratios between the resulting series. This library exists for the
 //! `pmfs-bench` command and the criterion benchmark, and has no stable interface.
 
+mod guest;
 mod harness;
 mod machine;
 mod measurements;
@@ -29,6 +30,7 @@ pub fn main() -> ExitCode {
     let result = match name.to_str() {
         Some(peers::mount::DAEMON_NAME) => return pmfs_fuse::main(),
         Some(probe::NAME) => probe::main(),
+        _ if std::env::var_os(guest::VARIABLE).is_some() => guest::main(),
         _ => run::main(&options::Options::parse()),
     };
     result.map_or_else(

@@ -10,7 +10,7 @@ use crate::results::{Outcome, Report, Status};
 use crate::targets;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::{ErrorKind, Write, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
@@ -163,4 +163,14 @@ pub fn run_tool(command: &mut Command) -> Result<Vec<u8>> {
         complaint.trim()
     );
     Ok(output.stdout)
+}
+
+/// One that is installed elsewhere could be of another version.
+pub fn pmfs_program() -> Result<PathBuf> {
+    let program = std::env::current_exe()?.with_file_name("pmfs");
+    ensure!(
+        program.is_file(),
+        Unavailable("it needs the pmfs command beside pmfs-bench; build pmfs-cli".into())
+    );
+    Ok(program)
 }

@@ -1,5 +1,4 @@
 //! The `pmfs` command. Under the names `mkfs.pmfs` and `fsck.pmfs` it is that one subcommand.
-#![forbid(unsafe_code)]
 
 mod commands;
 mod copy;

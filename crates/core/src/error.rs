@@ -6,7 +6,9 @@ use std::{fmt, io};
 pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// A file operation's failure, as Linux numbers it. The details of an `EIO` go to the log.
-#[derive(Clone, Copy, PartialEq, Eq, Debug, thiserror::Error)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Debug, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[error("{}", io::Error::from_raw_os_error(self.0))]
 pub struct Errno(pub i32);
 

@@ -54,22 +54,24 @@ pub mod locks {
     pub use crate::sync::lock_set::{Lock, LockSet};
 }
 
-pub use commit::Notice;
+pub use commit::{Notice, Watcher};
 pub use error::{Errno, PoolError, PoolErrorKind, Result};
 pub use format::PAGE_SIZE;
 pub use fs::allocate::Allocate;
 pub use fs::attributes::{SetAttributes, SetTime};
 pub use fs::create::NewInode;
+pub use fs::map::Sharing;
+pub use fs::permission::Identity;
 pub use fs::rename::Rename;
 pub use fs::write::WriteFlags;
 pub use fs::xattr::SetXattr;
 pub use limits::{MAX_FILE_SIZE, MAX_NAME, MAX_SYMLINK, MAX_XATTR_VALUE, SNAPSHOTS_DIR};
-pub use media::{Backing, Barrier, Device, Durability, Memory, Routine, Tap};
+pub use media::{Backing, Barrier, Device, Durability, Memory, Placed, Plan, Routine, Tap, flush};
 pub use node::{DirEntry, Kind, Node, Stat};
 pub use options::{Atime, OpenOptions, Script};
 pub use pool::{
-    Borrowed, Counters, Extent, Files, FormatOptions, Growth, Info, Mapping, MappingMut,
-    MemberInfo, Pool, SnapshotHook, Space, Transaction, Usage,
+    Borrowed, Borrower, Counters, Extent, Files, FormatOptions, Growth, Info, Mapping, MappingMut,
+    MemberInfo, Pool, SnapshotHook, Space, Transaction, Usage, WritableMap,
 };
 pub use service::defrag::DefragReport;
 pub use service::scrub::{DamagedFile, ScrubReport};

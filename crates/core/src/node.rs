@@ -4,7 +4,9 @@ use crate::Time;
 use crate::format::{CATALOG_INO, Epoch, INO_BITS, ROOT_INO};
 
 /// Names an inode. Using it after the inode is gone gives `ESTALE`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Hash, Debug, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Node {
     /// The inode number. In a snapshot, its high bits name the snapshot.
     pub ino: u64,
@@ -16,7 +18,7 @@ impl Node {
     /// The root directory.
     pub const ROOT: Node = Node::any(ROOT_INO);
     /// Callers never see the catalog, so its number is free to name the directory of snapshots.
-    pub(crate) const SNAPSHOTS: Node = Node { ino: CATALOG_INO, generation: 1 };
+    pub const SNAPSHOTS: Node = Node { ino: CATALOG_INO, generation: 1 };
 
     /// Whichever inode has this number: for callers that hold a pin on it.
     pub const fn any(ino: u64) -> Node {
@@ -41,7 +43,7 @@ impl Node {
 }
 
 /// What an inode is. The values are the type bits of a mode, shifted down.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, serde::Serialize, serde::Deserialize)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Kind {
     Fifo = 0o01,
@@ -77,7 +79,7 @@ impl Kind {
 }
 
 /// An inode's attributes, as in `stat(2)`.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug, serde::Serialize, serde::Deserialize)]
 #[expect(missing_docs, reason = "the fields are those of stat(2)")]
 pub struct Stat {
     pub node: Node,

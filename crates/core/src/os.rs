@@ -167,6 +167,31 @@ pub fn unshare(file: &File, len: u64) -> io::Result<()> {
     if error.kind() == io::ErrorKind::Unsupported { Ok(()) } else { Err(error) }
 }
 
+fn lock_command(file: &File, command: i32, kind: i32, bytes: Range<u64>) -> io::Result<i32> {
+    let mut lock = libc::flock64 {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: bytes.start as _,
+        l_len: (bytes.end - bytes.start) as _,
+        l_pid: 0,
+    };
+    // SAFETY: both commands take a `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        0 => Ok(lock.l_type.into()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Takes a lock that belongs to the open file description, and not to this process.
+pub fn lock_shared(file: &File, bytes: Range<u64>) -> io::Result<()> {
+    lock_command(file, libc::F_OFD_SETLK, libc::F_RDLCK, bytes).map(drop)
+}
+
+/// Whether any other description has a lock on some of these bytes.
+pub fn is_locked(file: &File, bytes: Range<u64>) -> io::Result<bool> {
+    Ok(lock_command(file, libc::F_OFD_GETLK, libc::F_WRLCK, bytes)? != libc::F_UNLCK)
+}
+
 /// Bytes of a file that are consecutive on its disk.
 pub struct Extent {
     pub logical: u64,

@@ -5,8 +5,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// A moment, counted from 1970.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Debug,
+    Default,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Time {
     /// Whole seconds; negative before 1970.
     pub seconds: i64,

@@ -9,7 +9,6 @@
 //! let mount = pmfs_fuse::mount(&fs, "/mnt")?;
 //!
 //! fs.write("/greeting", b"hello")?;
-//! mount.barrier()?;
 //! assert_eq!(std::fs::read("/mnt/greeting")?, b"hello");
 //!
 //! std::fs::write("/mnt/answer", b"hi")?;
@@ -23,6 +22,7 @@ pub mod control;
 mod daemon;
 mod embedded;
 mod mount;
+mod view;
 
 #[doc(hidden)]
 pub use daemon::{command, helper_command, main};

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use pmfs_core::Errno;
 
+use crate::calls::{Bulk, CopyFile, ReadWhole, Replace};
 use crate::path::bytes;
+use crate::target::Location;
 use crate::{File, OpenOptions, Pmfs};
 
 /// # Files
@@ -36,9 +38,8 @@ impl Pmfs {
     /// Reads a whole file, as it was at one instant.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let mut contents = Vec::new();
-        self.paths().with_file(bytes(&path), true, |file, as_of| {
-            self.core().read_to_end_as_of(file, &mut contents, as_of)
-        })?;
+        let file = Location::of(&path, true);
+        self.route().transfer(ReadWhole { file }, &mut Bulk::onto(&mut contents))?;
         Ok(contents)
     }
 
@@ -52,7 +53,8 @@ impl Pmfs {
     /// Unlike [`std::fs::write`] this is one atomic operation: no reader and no crash sees the
     /// file empty or half written.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
-        Ok(self.paths().write(bytes(&path), contents.as_ref())?)
+        let replace = Replace { path: bytes(&path) };
+        Ok(self.route().transfer(replace, &mut Bulk::from(contents.as_ref()))?)
     }
 
     /// Copies a file's contents and permissions, and returns its length.
@@ -68,9 +70,7 @@ impl Pmfs {
         }
         let to =
             OpenOptions::new().write(true).create(true).mode(original.mode()).open(self, to)?;
-        let drops_set_id = self.context().user.drops_set_id();
-        let permissions = original.mode() & if drops_set_id { 0o1777 } else { 0o7777 };
-        Ok(self.core().copy_file(from.node(), to.node(), permissions)?)
+        self.call(CopyFile { from: from.opened(), to: to.opened() })
     }
 }
 

@@ -1,51 +1,44 @@
 //! What every operation needs: the pool, and on whose behalf it runs.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use pmfs_core::{Files, Kind, NewInode, Node, Pool, Result, SetAttributes, Stat};
+use pmfs_core::{Kind, NewInode, Node, Pool};
+use pmfs_sim::Emulator;
 
+use crate::locks::{Holds, Locks};
 use crate::path::Paths;
+use crate::server::Client;
 
-/// Aligned so that the count of an `Arc<Context>` has a pair of cache lines to itself.
 #[derive(Clone)]
-#[repr(align(128))]
 pub(crate) struct Context {
     pub pool: Pool,
-    /// Never repeats in this process, unlike an address.
     pub id: u64,
     pub user: User,
-    /// Where relative paths start.
-    pub start: Node,
+    /// Where absolute paths start, and `..` stops.
+    pub root: Node,
+    /// Another process, whose rights are checked. `None` for the one that has the pool open.
+    pub client: Option<Arc<Client>>,
+    pub locks: Arc<Locks>,
+    pub holds: Arc<Holds>,
+    pub emulator: Option<Arc<Emulator>>,
+}
+
+/// Never repeats in this process, unlike an address.
+pub(crate) fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Context {
-    pub fn new(pool: Pool, user: User) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Self { pool, id: NEXT_ID.fetch_add(1, Relaxed), user, start: Node::ROOT }
+    pub fn new(pool: Pool, user: User, emulator: Option<Arc<Emulator>>) -> Self {
+        let (locks, holds) = Default::default();
+        Self { pool, id: new_id(), user, root: Node::ROOT, client: None, locks, holds, emulator }
     }
 
     #[inline]
     pub fn paths(&self) -> Paths<'_, Pool> {
-        Paths { scope: &self.pool, context: self }
-    }
-}
-
-const SHARDS: usize = 64;
-
-/// Copies of one context for open files to hold, so that threads which open and close files do not
-/// all write one reference count.
-pub(crate) struct Shards([OnceLock<Arc<Context>>; SHARDS]);
-
-impl Shards {
-    pub fn new() -> Self {
-        Self([const { OnceLock::new() }; SHARDS])
-    }
-
-    pub fn share(&self, context: &Context) -> Arc<Context> {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        self.0[SHARD.with(|shard| *shard)].get_or_init(|| Arc::new(context.clone())).clone()
+        Paths { scope: &self.pool, context: self, start: self.root }
     }
 }
 
@@ -55,31 +48,23 @@ pub(crate) struct User {
     pub uid: u32,
     pub gid: u32,
     pub umask: u32,
+    /// As on Linux, changing a file's bytes clears its set-id bits unless root does it.
+    pub drops_set_id: bool,
 }
 
 impl User {
+    pub fn new(uid: u32, gid: u32, umask: u32) -> Self {
+        Self { uid, gid, umask, drops_set_id: uid != 0 }
+    }
+
     pub fn of_process() -> Self {
         let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-        Self { uid, gid, umask: process_umask().unwrap_or(0o022) }
+        Self::new(uid, gid, process_umask().unwrap_or(0o022))
     }
 
     pub fn new_inode(self, kind: Kind, mode: u32) -> NewInode<'static> {
         let umask = if kind == Kind::Symlink { 0 } else { self.umask };
         NewInode { uid: self.uid, gid: self.gid, umask, ..NewInode::new(kind, mode & 0o7777) }
-    }
-
-    /// As on Linux, changing a file's bytes clears its set-id bits unless root does it.
-    pub fn drops_set_id(self) -> bool {
-        self.uid != 0
-    }
-
-    /// Clears the bits ahead of a change that cannot clear them itself.
-    pub fn drop_set_id(self, files: &impl Files, file: &Stat) -> Result<()> {
-        if self.drops_set_id() && file.permissions & (libc::S_ISUID | libc::S_ISGID) != 0 {
-            let changes = SetAttributes { drop_set_id: true, ..SetAttributes::default() };
-            files.set_attributes(file.node, &changes)?;
-        }
-        Ok(())
     }
 }
 

@@ -36,6 +36,7 @@
 //! | To | See |
 //! |---|---|
 //! | make or open a pool | [`Pmfs::create`], [`Pmfs::open`], [`FormatOptions`], [`PoolOptions`] |
+//! | share a mounted pool among processes | [`Pmfs::connect`], [`File::lock`] |
 //! | work with files | [`Pmfs`], [`File`], [`OpenOptions`] |
 //! | change many files at once | [`Pmfs::transaction`] |
 //! | load and store directly | [`File::borrow_at`], [`File::map`], [`File::map_mut`] |
@@ -47,7 +48,7 @@
 //!
 //! Paths name files in the pool, never on the host. Absolute symbolic links start at the pool's
 //! root, and so do relative paths, except those of a handle from [`Pmfs::open_dir`]. Owners and
-//! modes are kept but not enforced: a program that can open the pool can reach all of it.
+//! modes are enforced only on a connection: a program that can open the pool can reach all of it.
 //!
 //! # Errors
 //!
@@ -55,16 +56,21 @@
 //! A failure to format, open or grow a pool has a message that names the cause and the way out.
 
 mod attributes;
-#[doc(hidden)]
-pub mod claims;
+mod calls;
+mod connection;
 mod contents;
 mod context;
 mod file;
+#[doc(hidden)]
+pub mod locks;
 mod metadata;
 mod names;
 mod path;
 mod pool;
 mod read_dir;
+mod route;
+#[doc(hidden)]
+pub mod server;
 pub mod sim;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;

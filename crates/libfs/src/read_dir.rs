@@ -8,9 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use pmfs_core::{Files, Kind};
+use pmfs_core::{Kind, Result};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::calls::{DescribeEntry, List};
+use crate::path::rights::READ;
+use crate::path::{Paths, Scope};
+use crate::target::Location;
 use crate::{File, FileType, Metadata, OpenOptions, Pmfs};
 
 const BATCH: usize = 128;
@@ -38,11 +43,37 @@ struct Directory {
     path: PathBuf,
 }
 
-#[derive(Debug)]
-struct Listed {
-    name: SmallVec<[u8; 32]>,
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Listed {
+    pub name: SmallVec<[u8; 32]>,
     ino: u64,
-    kind: Kind,
+    pub kind: Kind,
+    cookie: u64,
+}
+
+impl Listed {
+    /// Where the batch after this one starts, unless it is the last.
+    pub fn resumes(batch: &[Listed]) -> Option<u64> {
+        batch.get(BATCH - 1).map(|last| last.cookie)
+    }
+}
+
+impl<S: Scope> Paths<'_, S> {
+    /// A batch of the entries after `cookie`.
+    pub fn list(&self, dir: Location<'_>, cookie: u64) -> Result<Vec<Listed>> {
+        self.with_target(dir, |node| {
+            if let Location::Path { .. } = dir {
+                self.require(node, READ)?;
+            }
+            let mut batch = Vec::with_capacity(BATCH / 8);
+            self.scope.read_dir(node, cookie, &mut |entry| {
+                let (name, ino) = (SmallVec::from_slice(entry.name), entry.node.ino);
+                batch.push(Listed { name, ino, kind: entry.kind, cookie: entry.cookie });
+                batch.len() < BATCH
+            })?;
+            Ok(batch)
+        })
+    }
 }
 
 impl Pmfs {
@@ -56,14 +87,12 @@ impl Pmfs {
 }
 
 impl ReadDir {
-    fn refill(&mut self, cookie: u64) -> pmfs_core::Result<()> {
+    fn refill(&mut self, cookie: u64) -> Result<()> {
         let dir = &self.directory.file;
-        dir.pool().read_dir(dir.node(), cookie, &mut |entry| {
-            let name = SmallVec::from_slice(entry.name);
-            self.batch.push_back(Listed { name, ino: entry.node.ino, kind: entry.kind });
-            self.cookie = (self.batch.len() == BATCH).then_some(entry.cookie);
-            self.cookie.is_none()
-        })
+        let batch = dir.route().call(List { dir: dir.location(), cookie })?;
+        self.cookie = Listed::resumes(&batch);
+        self.batch = batch.into();
+        Ok(())
     }
 }
 
@@ -107,7 +136,7 @@ impl DirEntry {
     /// Describes the file, without following a symbolic link.
     pub fn metadata(&self) -> io::Result<Metadata> {
         let dir = &self.directory.file;
-        Ok(Metadata(dir.pool().lookup_stat(dir.node(), &self.listed.name, false)?))
+        dir.call(DescribeEntry { dir: dir.opened(), name: &self.listed.name }).map(Metadata)
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use pmfs_core::{Errno, Node, Result, Stat};
+use pmfs_core::{Node, Result, Stat};
+use serde::{Deserialize, Serialize};
 
 use crate::File;
+use crate::file::Opened;
 use crate::path::{Paths, Scope, bytes};
-use sealed::{Locate, Location};
+use crate::route::Route;
 
 /// A file, given by a path, by a path wrapped in [`NoFollow`], or as an open `&`[`File`].
 ///
 /// It stands in for families of calls such as `chown`, `lchown` and `fchown`. An open file from
-/// another pool gives EXDEV.
+/// another pool, or from another connection, gives EXDEV.
 pub trait Target: Locate {}
 
 /// A path that means a symbolic link itself, rather than what the link points to.
@@ -20,32 +22,39 @@ pub struct NoFollow<P>(pub P);
 
 impl<T: Locate> Target for T {}
 
-pub(crate) mod sealed {
-    pub enum Location<'a> {
-        Path { path: &'a [u8], follow: bool },
-        Open(&'a crate::File),
-    }
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Location<'a> {
+    Path { path: &'a [u8], follow: bool },
+    Open(Opened),
+}
 
-    pub trait Locate {
-        fn locate(&self) -> Location<'_>;
+impl<'a> Location<'a> {
+    #[inline]
+    pub(crate) fn of(path: &'a impl AsRef<Path>, follow: bool) -> Self {
+        Location::Path { path: bytes(path), follow }
     }
 }
 
+pub trait Locate {
+    fn locate(&self, route: &Route) -> Result<Location<'_>>;
+}
+
 impl<P: AsRef<Path>> Locate for P {
-    fn locate(&self) -> Location<'_> {
-        Location::Path { path: bytes(self), follow: true }
+    fn locate(&self, _: &Route) -> Result<Location<'_>> {
+        Ok(Location::of(self, true))
     }
 }
 
 impl<P: AsRef<Path>> Locate for NoFollow<P> {
-    fn locate(&self) -> Location<'_> {
-        Location::Path { path: bytes(&self.0), follow: false }
+    fn locate(&self, _: &Route) -> Result<Location<'_>> {
+        Ok(Location::of(&self.0, false))
     }
 }
 
 impl Locate for &File {
-    fn locate(&self) -> Location<'_> {
-        Location::Open(self)
+    #[inline]
+    fn locate(&self, route: &Route) -> Result<Location<'_>> {
+        route.own(self).map(Location::Open)
     }
 }
 
@@ -53,24 +62,29 @@ impl<S: Scope> Paths<'_, S> {
     /// Runs `act` on the inode that `target` names.
     pub fn with_target<T>(
         &self,
-        target: &impl Target,
+        target: Location<'_>,
         mut act: impl FnMut(Node) -> Result<T>,
     ) -> Result<T> {
-        match target.locate() {
+        match target {
             Location::Path { path, follow } => self.with_node(path, follow, act),
-            Location::Open(file) => act(self.own(file)?.node()),
+            Location::Open(file) => act(self.own(file)?),
         }
     }
 
-    pub fn stat_target(&self, target: &impl Target) -> Result<Stat> {
-        match target.locate() {
+    #[inline]
+    pub fn stat_target(&self, target: Location<'_>) -> Result<Stat> {
+        match target {
             Location::Path { path, follow } => self.stat(path, follow),
-            Location::Open(file) => self.scope.stat(self.own(file)?.node()),
+            Location::Open(file) => self.scope.stat(self.own(file)?),
         }
     }
 
-    /// An inode number means another file in another pool.
-    pub fn own<'f>(&self, file: &'f File) -> Result<&'f File> {
-        if file.context().id == self.context.id { Ok(file) } else { Err(Errno(libc::EXDEV)) }
+    /// A client can name any file, but may use only those that it has opened so.
+    #[inline(always)]
+    pub fn own(&self, file: Opened) -> Result<Node> {
+        match &self.context.client {
+            None => Ok(file.node),
+            Some(client) => client.require_open(file).map(|()| file.node),
+        }
     }
 }

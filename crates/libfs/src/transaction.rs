@@ -2,18 +2,22 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use pmfs_core::{Errno, Files, Kind, Node, Rename, Result, WriteFlags};
+use pmfs_core::{Rename, Result};
 
+use crate::calls::{self, Bulk, Call, CreateDir, CreateDirAll, Move};
+use crate::connection::RemoteTransaction;
 use crate::contents::into_string;
 use crate::context::Context;
-use crate::file::{file_offset, resize};
-use crate::path::{Paths, bytes};
-use crate::target::sealed::Location;
-use crate::{File, FileTimes, FileType, Metadata, Pmfs, Target};
+use crate::path::{Paths, bytes, from_bytes};
+use crate::read_dir::Listed;
+use crate::route::{Route, Way};
+use crate::target::Location;
+use crate::{FileTimes, FileType, Metadata, Pmfs, Target};
 
 impl Pmfs {
     /// Runs `changes`, and commits all that it did as one atomic, durable operation.
@@ -25,6 +29,9 @@ impl Pmfs {
     /// and the names that it looks up. Other threads wait for those, and for nothing else. Inside
     /// the closure, go through `tx`: using such a file directly, or nesting a transaction, gives
     /// EDEADLK.
+    ///
+    /// Through a [connection](Self::connect), one that is silent for a second while anything waits
+    /// is undone, and its next step fails with ETIMEDOUT.
     ///
     /// The closure runs once, and so only one `transaction` runs at a time. See
     /// [`transact`](Self::transact) for those that run side by side.
@@ -52,10 +59,9 @@ impl Pmfs {
         &self,
         changes: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let core = self.core().begin().map_err(io::Error::from)?;
-        let transaction = Transaction { core, context: self.context() };
+        let transaction = Transaction::begin(self.route(), true)?;
         let value = changes(&transaction)?;
-        transaction.core.commit().map_err(io::Error::from)?;
+        transaction.commit(true)?;
         Ok(value)
     }
 
@@ -83,12 +89,11 @@ impl Pmfs {
         &self,
         mut changes: impl FnMut(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let core = self.core().begin_yielding().map_err(io::Error::from)?;
-        let transaction = Transaction { core, context: self.context() };
+        let transaction = Transaction::begin(self.route(), false)?;
         let outcome = changes(&transaction);
         let is_final = match outcome {
-            Ok(_) => transaction.core.commit_or_yield().map_err(io::Error::from)?,
-            Err(_) => !{ transaction }.core.has_yielded(),
+            Ok(_) => transaction.commit(false)?,
+            Err(_) => transaction.abort(),
         };
         if is_final { outcome } else { self.in_turn(changes) }
     }
@@ -99,21 +104,65 @@ impl Pmfs {
 /// A step that fails changes nothing, and the transaction may go on. A [`Target`] is a path or an
 /// open file, which is faster.
 pub struct Transaction<'a> {
-    core: pmfs_core::Transaction<'a>,
-    context: &'a Context,
+    steps: Steps<'a>,
+    route: &'a Route,
+}
+
+enum Steps<'a> {
+    Here(pmfs_core::Transaction<'a>, &'a Context),
+    There(RemoteTransaction<'a>),
 }
 
 impl<'a> Transaction<'a> {
+    #[inline]
+    fn begin(route: &'a Route, may_wait: bool) -> io::Result<Self> {
+        let steps = match &route.way {
+            Way::Embedded(context) => Steps::Here(context.begin(may_wait)?, context),
+            Way::Connected(connection) => Steps::There(connection.begin(may_wait)?),
+        };
+        Ok(Transaction { steps, route })
+    }
+
+    /// Tells whether it did. One that may not wait can have had to yield instead.
+    #[inline]
+    fn commit(self, may_wait: bool) -> io::Result<bool> {
+        Ok(match self.steps {
+            Steps::Here(core, _) => commit(core, may_wait),
+            Steps::There(remote) => remote.commit(),
+        }?)
+    }
+
+    /// Tells whether it ended for a reason of its own, and not because it had to yield.
+    fn abort(self) -> bool {
+        match self.steps {
+            Steps::Here(core, _) => !core.has_yielded(),
+            Steps::There(remote) => remote.abort(),
+        }
+    }
+
+    #[inline(always)]
+    fn call<C: Call>(&self, call: C) -> io::Result<C::Answer> {
+        self.transfer(call, &mut Bulk::default())
+    }
+
+    #[inline(always)]
+    fn transfer<C: Call>(&self, call: C, bulk: &mut Bulk<'_>) -> io::Result<C::Answer> {
+        let start = self.route.start;
+        Ok(match &self.steps {
+            Steps::Here(scope, context) => {
+                let start = start.map_or(context.root, |dir| dir.node);
+                call.run(&Paths { scope, context, start }, bulk)
+            }
+            Steps::There(remote) => remote.call(start, call, bulk),
+        }?)
+    }
+
     /// Reads a whole file.
     pub fn read(&self, file: impl Target) -> io::Result<Vec<u8>> {
-        Ok(self.with_file(&file, File::readable, |node| {
-            let size = usize::try_from(self.core.stat(node)?.size).unwrap_or(usize::MAX);
-            let mut contents = Vec::new();
-            contents.try_reserve_exact(size).map_err(|_| Errno(libc::ENOMEM))?;
-            contents.resize(size, 0);
-            self.core.read(node, 0, &mut contents)?;
-            Ok(contents)
-        })?)
+        let mut contents = Vec::new();
+        let read = calls::ReadWhole { file: file.locate(self.route)? };
+        self.transfer(read, &mut Bulk::onto(&mut contents))?;
+        Ok(contents)
     }
 
     /// Reads a whole file, which must be UTF-8.
@@ -123,9 +172,7 @@ impl<'a> Transaction<'a> {
 
     /// Reads at `offset`. The count is short only at the end of the file.
     pub fn read_at(&self, file: impl Target, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        Ok(self.with_file(&file, File::readable, |node| {
-            self.core.read(node, file_offset(offset)?, buf)
-        })?)
+        self.transfer(calls::Read { file: file.locate(self.route)?, offset }, &mut Bulk::into(buf))
     }
 
     /// Fills `buf` from `offset`, or fails with [`UnexpectedEof`](io::ErrorKind::UnexpectedEof).
@@ -138,85 +185,82 @@ impl<'a> Transaction<'a> {
 
     /// Creates a file or replaces its contents.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
-        Ok(self.paths().write(bytes(&path), contents.as_ref())?)
+        self.transfer(calls::Replace { path: bytes(&path) }, &mut Bulk::from(contents.as_ref()))
     }
 
     /// Writes at `offset` in a file that exists, or at its end if it was opened to append.
     pub fn write_all_at(&self, file: impl Target, buf: &[u8], offset: u64) -> io::Result<()> {
-        let append = matches!(file.locate(), Location::Open(file) if file.write_flags().append);
-        Ok(self.put(&file, buf, file_offset(offset)?, append)?)
+        let write = calls::Write { file: file.locate(self.route)?, offset, appends: false };
+        self.transfer(write, &mut Bulk::from(buf)).map(drop)
     }
 
     /// Writes at the end of a file that exists.
     pub fn append(&self, file: impl Target, buf: &[u8]) -> io::Result<()> {
-        Ok(self.put(&file, buf, 0, true)?)
+        let write = calls::Write { file: file.locate(self.route)?, offset: 0, appends: true };
+        self.transfer(write, &mut Bulk::from(buf)).map(drop)
     }
 
     /// Truncates a file, or extends it with a hole.
     pub fn set_len(&self, file: impl Target, size: u64) -> io::Result<()> {
-        Ok(self.with_file(&file, File::writable, |node| {
-            resize(&self.core, self.context, node, size)
-        })?)
+        self.call(calls::Resize { file: file.locate(self.route)?, size })
     }
 
     /// Describes a file.
     pub fn metadata(&self, target: impl Target) -> io::Result<Metadata> {
-        Ok(Metadata(self.paths().stat_target(&target)?))
+        self.call(calls::Describe { target: target.locate(self.route)? }).map(Metadata)
     }
 
     /// See [`Pmfs::exists`].
     pub fn exists(&self, path: impl AsRef<Path>) -> io::Result<bool> {
-        Ok(self.paths().exists(bytes(&path))?)
+        self.call(calls::Exists { path: bytes(&path) })
     }
 
     /// The names and types of all that a directory holds.
     pub fn list_dir(&self, dir: impl Target) -> io::Result<Vec<(OsString, FileType)>> {
-        let mut entries = Vec::new();
-        self.paths().with_target(&dir, |dir| {
-            self.core.read_dir(dir, 0, &mut |entry| {
-                entries.push((OsStr::from_bytes(entry.name).to_owned(), FileType(entry.kind)));
-                true
-            })
-        })?;
+        let (dir, mut entries, mut next) = (dir.locate(self.route)?, Vec::new(), Some(0));
+        while let Some(cookie) = next {
+            let batch = self.call(calls::List { dir, cookie })?;
+            next = Listed::resumes(&batch);
+            let named =
+                |entry: &Listed| (OsStr::from_bytes(&entry.name).into(), FileType(entry.kind));
+            entries.extend(batch.iter().map(named));
+        }
         Ok(entries)
     }
 
     /// See [`Pmfs::read_link`].
     pub fn read_link(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
-        let target =
-            self.paths().with_node(bytes(&path), false, |link| self.core.read_link(link))?;
-        Ok(OsString::from_vec(target).into())
+        self.call(calls::ReadLink { path: bytes(&path) }).map(from_bytes)
     }
 
     /// Creates an empty file, and fails with EEXIST if the name is taken.
     pub fn create_new_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().create(bytes(&path), &self.context.user.new_inode(Kind::File, 0o666))?)
+        self.call(calls::Mknod::empty_file(bytes(&path)))
     }
 
     /// See [`Pmfs::create_dir`].
     pub fn create_dir(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().create_dir(bytes(&path), 0o777)?)
+        self.call(CreateDir { path: bytes(&path), mode: 0o777 })
     }
 
     /// Creates a directory and any missing parents, one step each.
     pub fn create_dir_all(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().create_dir_all(bytes(&path))?)
+        self.call(CreateDirAll { path: bytes(&path) })
     }
 
     /// See [`Pmfs::symlink`].
     pub fn symlink(&self, original: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().symlink(bytes(&original), bytes(&link))?)
+        self.call(calls::Symlink { target: bytes(&original), path: bytes(&link) })
     }
 
     /// See [`Pmfs::hard_link`].
     pub fn hard_link(&self, original: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
-        let paths = self.paths();
-        Ok(paths.with_node(bytes(&original), false, |node| paths.link(node, bytes(&link)))?)
+        self.call(calls::Link { original: Location::of(&original, false), path: bytes(&link) })
     }
 
     /// See [`Pmfs::rename`].
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().rename(bytes(&from), bytes(&to), Rename::Replace)?)
+        self.call(Move { from: bytes(&from), to: bytes(&to), how: Rename::Replace })
     }
 
     /// See [`Pmfs::rename_no_replace`].
@@ -225,74 +269,57 @@ impl<'a> Transaction<'a> {
         from: impl AsRef<Path>,
         to: impl AsRef<Path>,
     ) -> io::Result<()> {
-        Ok(self.paths().rename(bytes(&from), bytes(&to), Rename::NoReplace)?)
+        self.call(Move { from: bytes(&from), to: bytes(&to), how: Rename::NoReplace })
     }
 
     /// See [`Pmfs::exchange`].
     pub fn exchange(&self, a: impl AsRef<Path>, b: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().rename(bytes(&a), bytes(&b), Rename::Exchange)?)
+        self.call(Move { from: bytes(&a), to: bytes(&b), how: Rename::Exchange })
     }
 
     /// See [`Pmfs::remove_file`].
     pub fn remove_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().remove_file(bytes(&path))?)
+        self.call(calls::RemoveFile { path: bytes(&path) })
     }
 
     /// See [`Pmfs::remove_dir`].
     pub fn remove_dir(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().remove_dir(bytes(&path))?)
+        self.call(calls::RemoveDir { path: bytes(&path) })
     }
 
     /// Removes a directory and all that is in it, one step each.
     pub fn remove_dir_all(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        Ok(self.paths().remove_dir_all(bytes(&path))?)
+        self.call(calls::RemoveDirAll { path: bytes(&path) })
     }
 
     /// See [`Pmfs::set_permissions`].
     pub fn set_permissions(&self, target: impl Target, permissions: Permissions) -> io::Result<()> {
-        Ok(self.paths().set_permissions(&target, &permissions)?)
+        self.call(calls::Chmod { target: target.locate(self.route)?, mode: permissions.mode() })
     }
 
     /// See [`Pmfs::chown`].
     pub fn chown(&self, target: impl Target, uid: Option<u32>, gid: Option<u32>) -> io::Result<()> {
-        Ok(self.paths().chown(&target, uid, gid)?)
+        self.call(calls::Chown { target: target.locate(self.route)?, uid, gid })
     }
 
     /// See [`Pmfs::set_times`].
     pub fn set_times(&self, target: impl Target, times: FileTimes) -> io::Result<()> {
-        Ok(self.paths().set_times(&target, times)?)
+        self.call(times.set_on(target.locate(self.route)?))
     }
+}
 
-    fn put(&self, file: &impl Target, buf: &[u8], offset: u64, append: bool) -> Result<()> {
-        let flags = WriteFlags {
-            append,
-            sync: true,
-            drop_set_id: self.context.user.drops_set_id(),
-            ..WriteFlags::default()
-        };
-        self.with_file(file, File::writable, |node| {
-            self.core.write(node, offset, buf, flags).map(drop)
-        })
+impl Context {
+    #[inline]
+    pub fn begin(&self, may_wait: bool) -> Result<pmfs_core::Transaction<'_>> {
+        self.paths().require_writable()?;
+        if may_wait { self.pool.begin() } else { self.pool.begin_yielding() }
     }
+}
 
-    /// Runs `act` on a regular file. One that is open must have the `access`.
-    fn with_file<T>(
-        &self,
-        file: &impl Target,
-        access: fn(&File) -> Result<Node>,
-        mut act: impl FnMut(Node) -> Result<T>,
-    ) -> Result<T> {
-        match file.locate() {
-            Location::Path { path, follow } => {
-                self.paths().with_file(path, follow, |file, _| act(file))
-            }
-            Location::Open(file) => act(access(self.paths().own(file)?)?),
-        }
-    }
-
-    fn paths(&self) -> Paths<'_, pmfs_core::Transaction<'a>> {
-        Paths { scope: &self.core, context: self.context }
-    }
+/// Tells whether it did.
+#[inline]
+pub(crate) fn commit(core: pmfs_core::Transaction<'_>, may_wait: bool) -> Result<bool> {
+    if may_wait { core.commit().map(|()| true) } else { core.commit_or_yield() }
 }
 
 impl fmt::Debug for Transaction<'_> {

@@ -170,7 +170,7 @@ fn earn_biases(pool: &Pool, files: [Node; 2]) -> Result<(), String> {
     for _ in 0..RIG.lanes {
         thread::sleep(TICK);
         for _ in 0..STREAK {
-            pool.take_notices();
+            pool.count_operations();
         }
     }
     Ok(())

@@ -39,9 +39,14 @@ impl<'a> Contender<'a> {
     }
 
     fn new<W: Worker>(peer: &str, run: impl FnMut(Pass, Budget) -> Result<Tally> + 'a) -> Self {
+        Contender { operations: W::OPERATIONS, ..Self::of(peer, run) }
+    }
+
+    /// `run` makes a pass in its own way.
+    pub fn of(peer: &str, run: impl FnMut(Pass, Budget) -> Result<Tally> + 'a) -> Self {
         Contender {
             series: Series::new(peer, Unit::PerSecond, Vec::new()),
-            operations: W::OPERATIONS,
+            operations: &[],
             operations_per_step: 1.0,
             emulator: None,
             run: Box::new(run),
@@ -123,11 +128,8 @@ fn run_team<W: Worker + Send>(
 
     let mut total = Tally::default();
     for (tally, worker) in tallies.into_iter().zip(workers) {
-        let tally = tally?;
+        total = total.beside(tally?);
         worker.check()?;
-        total.steps += tally.steps;
-        total.elapsed = total.elapsed.max(tally.elapsed);
-        total.samples.extend(tally.samples);
     }
     Ok(total)
 }

@@ -2,6 +2,7 @@
 
 use super::latency::Sample;
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
@@ -59,7 +60,7 @@ impl<W: Worker> Worker for InTurn<W> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Pass {
     /// Every step is verified, and the time means nothing.
     Checked,
@@ -69,7 +70,7 @@ pub enum Pass {
 }
 
 /// A pass ends when either runs out.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Budget {
     pub time: Duration,
     pub steps: u64,
@@ -89,7 +90,7 @@ impl Budget {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub steps: u64,
     pub elapsed: Duration,
@@ -97,6 +98,14 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Together with one that ran at the same time.
+    pub fn beside(mut self, other: Tally) -> Tally {
+        self.steps += other.steps;
+        self.elapsed = self.elapsed.max(other.elapsed);
+        self.samples.extend(other.samples);
+        self
+    }
+
     pub fn per_second(&self) -> f64 {
         self.steps as f64 / self.elapsed.as_secs_f64()
     }

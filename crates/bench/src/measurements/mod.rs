@@ -12,6 +12,7 @@ mod mounted;
 mod names;
 mod open;
 mod protection;
+mod shared;
 mod threads;
 
 use crate::peers::stage::Stage;
@@ -57,6 +58,7 @@ pub fn all() -> Vec<Measurement> {
         names::group,
         filebench::group,
         mounted::group,
+        shared::group,
         open::group,
         growth::group,
         aged::group,

@@ -15,8 +15,10 @@ use crate::workloads::fileset::{Choice, Fileset};
 use crate::workloads::names::Directories;
 use crate::workloads::personality::PERSONALITIES;
 use anyhow::{Context, Result};
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
 pub fn group() -> Vec<Measurement> {
     let write = |stage: &Stage| blocks(stage, Write(Random));
@@ -53,6 +55,8 @@ pub fn group() -> Vec<Measurement> {
         let stands_in = matches!(personality.name, "fileserver" | "varmail");
         group.push(if stands_in { measurement } else { measurement.on_request() });
     }
+    let about = "Unpacking, walking, searching and removing a tree of small files";
+    group.push(Measurement::new("mounted/tree", about, tree).on_request());
     group.push(Measurement::new("mounted/idle", "Share of a core used with nothing to do", idle));
     group
 }
@@ -101,15 +105,65 @@ fn fio(stage: &Stage) -> Result<Vec<Series>> {
 }
 
 fn run_fio(stage: &Stage, peer: &Peer, seed: usize) -> Result<f64> {
-    let mut fio = Command::new("fio");
-    fio.current_dir(peer.path()?)
-        .args(["--name=pmfs-bench", "--ioengine=psync", "--rw=randwrite", "--bs=4k", "--fsync=1"])
+    let bytes = stage.scale.working_set / 16;
+    fio_rate(Command::new("fio").current_dir(peer.path()?), Write(Random), bytes, seed)
+}
+
+/// fio's 4 KiB operations a second on the first file of blocks: writes with fsync, or direct reads.
+pub fn fio_rate(fio: &mut Command, access: Access, bytes: u64, seed: usize) -> Result<f64> {
+    let (direction, how) =
+        if let Read(_) = access { ("read", "--direct=1") } else { ("write", "--fsync=1") };
+    fio.args(["--name=pmfs-bench", "--ioengine=psync", "--bs=4k", how])
         .args(["--norandommap", "--allow_file_create=0", "--output-format=json"])
+        .arg(format!("--rw=rand{direction}"))
         .arg(format!("--filename={}", name_of(0)))
         .arg(format!("--randseed={}", seed + 1))
-        .arg(format!("--io_size={}", stage.scale.working_set / 16));
-    let report: serde_json::Value = serde_json::from_slice(&run_tool(&mut fio)?)?;
-    report["jobs"][0]["write"]["iops"].as_f64().context("fio reported no writes")
+        .arg(format!("--io_size={bytes}"));
+    let report: serde_json::Value = serde_json::from_slice(&run_tool(fio)?)?;
+    report["jobs"][0][direction]["iops"].as_f64().context("fio reported nothing")
+}
+
+/// A tree like a project's sources: many directories, each with a few small files.
+fn pack_tree(stage: &Stage, beside: &Peer) -> Result<PathBuf> {
+    let (tree, archive) = (beside.path()?.join("tree"), beside.path()?.join("tree.tar"));
+    for file in 0..stage.scale.files / 50 {
+        let dir = tree.join(format!("{}/{}", file / 200, file / 10 % 20));
+        std::fs::create_dir_all(&dir)?;
+        std::fs::write(dir.join(format!("{file}.c")), vec![b'x'; 500 + file * 7919 % 20_000])?;
+    }
+    run_tool(Command::new("tar").arg("cf").arg(&archive).arg("tree").current_dir(beside.path()?))?;
+    Ok(archive)
+}
+
+/// Times `tar x`, and then the second and third `find`, and a second `grep -r`, over its tree.
+fn tree(stage: &Stage) -> Result<Vec<Series>> {
+    let peers = [stage.mounted_pmfs(stage.setup_for_files(stage.scale.files / 4))?, stage.ext4()?];
+    let scratch = stage.tmpfs()?;
+    let archive = pack_tree(stage, &scratch)?;
+    let steps: [(&str, &[&OsStr]); 7] = [
+        ("tar", &["tar".as_ref(), "xf".as_ref(), archive.as_ref()]),
+        ("", &["find".as_ref(), "tree".as_ref()]),
+        ("second find", &["find".as_ref(), "tree".as_ref()]),
+        ("warm find", &["find".as_ref(), "tree".as_ref()]),
+        ("", &["grep".as_ref(), "-rl".as_ref(), "x".as_ref(), "tree".as_ref()]),
+        ("second grep", &["grep".as_ref(), "-rl".as_ref(), "x".as_ref(), "tree".as_ref()]),
+        ("rm", &["rm".as_ref(), "-r".as_ref(), "tree".as_ref()]),
+    ];
+    let mut series: Vec<Series> = Vec::new();
+    for peer in peers.iter().cycle().take(2 * stage.pace.brief().rounds) {
+        for (step, words) in steps {
+            let start = Instant::now();
+            run_tool(Command::new(words[0]).args(&words[1..]).current_dir(peer.path()?))?;
+            let (seconds, name) =
+                (start.elapsed().as_secs_f64(), format!("{step} on {}", peer.name));
+            match series.iter_mut().find(|series| series.peer == name) {
+                Some(series) => series.rounds.push(seconds),
+                None if step.is_empty() => {}
+                None => series.push(Series::single(&name, Unit::Seconds, seconds)),
+            }
+        }
+    }
+    Ok(series)
 }
 
 /// Counts from just after a request, so that any spinning for the next one is included.

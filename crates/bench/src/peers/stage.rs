@@ -8,7 +8,7 @@ use crate::harness::rounds::Pace;
 use crate::options::{Options, Scale};
 use crate::run::Unavailable;
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC, statfs};
 use pmfs::Pmfs;
 use pmfs_core::Protection;
 use pmfs_sim::{Emulation, Emulator};
@@ -195,7 +195,19 @@ impl<'a> Stage<'a> {
         wanted.map(|dir| Peer::under(&dir.name, &dir.path)).collect()
     }
 
-    fn mounted_pmfs(&self, setup: PoolSetup) -> Result<Peer<'_>> {
+    /// The host's own file system, if that is ext4.
+    pub fn ext4(&self) -> Result<Peer<'_>> {
+        let places = [std::env::temp_dir(), "/var/tmp".into()];
+        let is_ext4 = |dir: &&PathBuf| {
+            statfs(*dir).is_ok_and(|found| found.filesystem_type() == EXT4_SUPER_MAGIC)
+        };
+        let Some(dir) = places.iter().find(is_ext4) else {
+            bail!(Unavailable("neither TMPDIR nor /var/tmp is on ext4".into()));
+        };
+        Peer::under("ext4", dir)
+    }
+
+    pub fn mounted_pmfs(&self, setup: PoolSetup) -> Result<Peer<'_>> {
         let medium = self.medium(setup)?;
         let emulate = self.options.emulate.iter().map(|spec| format!("emulate={}", spec.text));
         let buffer = self.options.buffer.map(|bytes| format!("buffer={bytes}"));
@@ -230,7 +242,14 @@ impl Peer<'_> {
         }
     }
 
-    fn under(name: &str, parent: &Path) -> Result<Self> {
+    /// The library, connected to a new directory on a mount.
+    pub fn connected(name: &str, mount: &Path) -> Result<Self> {
+        let mut peer = Peer::under(name, mount)?;
+        peer.volume = Volume::Library(Pmfs::connect(peer.path()?)?);
+        Ok(peer)
+    }
+
+    pub fn under(name: &str, parent: &Path) -> Result<Self> {
         let scratch = scratch_in(parent)?;
         let peer = Peer::new(name, Volume::directory(scratch.path())?);
         Ok(Peer { path: Some(scratch.path().to_owned()), _scratch: Some(scratch), ..peer })

@@ -30,6 +30,8 @@ pub enum Open {
     /// A new file, to read and write.
     Create,
     Read,
+    /// With `O_DIRECT`.
+    ReadDirectly,
     /// To read and write.
     Write,
     /// To read and append.
@@ -46,7 +48,7 @@ impl Volume {
         match self {
             Volume::Library(fs) => {
                 let mut options = pmfs::OpenOptions::new();
-                options.read(true).write(how != Open::Read);
+                options.read(true).write(!matches!(how, Open::Read | Open::ReadDirectly));
                 options.create_new(how == Open::Create).append(how == Open::Append);
                 options.open(fs, path).map(File::Library)
             }
@@ -54,6 +56,7 @@ impl Volume {
                 let flags = match how {
                     Open::Create => OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL,
                     Open::Read => OFlag::O_RDONLY,
+                    Open::ReadDirectly => OFlag::O_RDONLY | OFlag::O_DIRECT,
                     Open::Write => OFlag::O_RDWR,
                     Open::Append => OFlag::O_RDWR | OFlag::O_APPEND,
                 };

@@ -10,13 +10,13 @@ use crate::peers::volume::{File, Open, Volume};
 use anyhow::{Result, ensure};
 use std::path::Path;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Order {
     Random,
     Sequential,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Access {
     Read(Order),
     /// With an fsync after each write.
@@ -38,6 +38,7 @@ pub struct BlockFiles<'a> {
     home: Home<'a>,
     count: usize,
     len: u64,
+    to_read: Open,
 }
 
 impl<'a> BlockFiles<'a> {
@@ -58,6 +59,12 @@ impl<'a> BlockFiles<'a> {
         Self::new(&peer.name, Home::Volume(&peer.volume), 1, len)
     }
 
+    /// Those that another process has made.
+    pub fn found_in(volume: &'a Volume, count: usize, total: u64, is_direct: bool) -> Self {
+        let to_read = if is_direct { Open::ReadDirectly } else { Open::Read };
+        BlockFiles { to_read, ..Self::new("", Home::Volume(volume), count, total) }
+    }
+
     fn on_floor(stage: &'a Stage, floor: &'a Floor, access: Access, count: usize) -> Result<Self> {
         let home = Home::Floor(&floor.mapping, stage.libpmem.as_ref());
         let files = Self::new(access.floor(), home, count, stage.scale.working_set);
@@ -69,7 +76,7 @@ impl<'a> BlockFiles<'a> {
 
     fn new(peer: &'a str, home: Home<'a>, count: usize, total: u64) -> Self {
         let len = (total / count as u64 / 4096 * 4096).max(4096);
-        BlockFiles { peer, home, count, len }
+        BlockFiles { peer, home, count, len, to_read: Open::Read }
     }
 
     fn fill(&self, file: &File, index: usize) -> Result<()> {
@@ -122,7 +129,7 @@ impl<'a> BlockFiles<'a> {
         let (index, blocks) = (thread % self.count, self.len / size as u64);
         ensure!(blocks > 0, "the working set is too small for blocks of {size} bytes");
         let how = match access {
-            Access::Read(_) => Open::Read,
+            Access::Read(_) => self.to_read,
             Access::Write(_) | Access::UnsyncedWrite => Open::Write,
             Access::Append => Open::Append,
         };

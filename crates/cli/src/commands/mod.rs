@@ -10,6 +10,7 @@ mod import;
 mod info;
 mod ls;
 mod mkfs;
+mod run;
 mod scrub;
 mod snapshot;
 
@@ -31,6 +32,7 @@ const UNHEALTHY: u8 = 3;
 #[command(name = "pmfs", version, propagate_version = true)]
 pub enum Pmfs {
     Mkfs(mkfs::Mkfs),
+    Run(run::Run),
     Info(info::Info),
     Fsck(fsck::Fsck),
     Scrub(scrub::Scrub),
@@ -53,6 +55,7 @@ impl Pmfs {
             Self::Info(command) => return command.run(),
             Self::Fsck(command) => return command.run(),
             Self::Scrub(command) => return command.run(),
+            Self::Run(command) => return command.run(),
             Self::Mkfs(command) => command.run(),
             Self::Defrag(command) => command.run(),
             Self::Snapshot(command) => command.run(),

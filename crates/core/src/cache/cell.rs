@@ -62,7 +62,7 @@ impl Cell {
 
     /// Whatever this thread keeps.
     pub fn wait_to_share(&self) -> ReadGuard<'_, Option<Inode>> {
-        self.inode.read()
+        sync::sleep_in(|| self.inode.read())
     }
 
     #[cold]
@@ -127,7 +127,7 @@ impl Lock for Cell {
     type Guard<'a> = CellGuard<'a>;
 
     fn wait(&self) -> CellGuard<'_> {
-        self.spin().unwrap_or_else(|| self.inode.write())
+        self.spin().unwrap_or_else(|| sync::sleep_in(|| self.inode.write()))
     }
 
     fn attempt(&self) -> Option<CellGuard<'_>> {
@@ -143,7 +143,9 @@ pub struct Pins(AtomicU64);
 const ORPHAN: u64 = 1 << 62;
 /// It has been deleted. Its log may be freed at any moment, and must not be loaded.
 const DELETED: u64 = 1 << 61;
-const COUNT: u64 = DELETED - 1;
+/// A watcher, which has a pin on it, must be told of its changes.
+const WATCHED: u64 = 1 << 60;
+const COUNT: u64 = WATCHED - 1;
 
 impl Pins {
     /// For a slot that has just been taken or freed.
@@ -174,6 +176,19 @@ impl Pins {
     #[inline]
     pub fn orphan(&self) -> bool {
         self.0.fetch_or(ORPHAN, AcqRel) & COUNT == 0
+    }
+
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.0.load(Acquire) & WATCHED != 0
+    }
+
+    /// For a caller that has a pin.
+    pub fn set_watched(&self, on: bool) {
+        match on {
+            true => self.0.fetch_or(WATCHED, SeqCst),
+            false => self.0.fetch_and(!WATCHED, SeqCst),
+        };
     }
 
     pub fn is_deleted(&self) -> bool {

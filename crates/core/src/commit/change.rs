@@ -1,7 +1,7 @@
 //! What an operation has prepared. Dropping it gives everything back.
 
 use super::protocol::Commit;
-use super::{Context, Held, Store};
+use super::{Context, Held, Notice, Store};
 use crate::error::{Attempt, rarely};
 use crate::format::{Epoch, Page, PageRecord, Run};
 use crate::inode::State;
@@ -9,7 +9,9 @@ use crate::log::{Draft, Entries, Entry};
 use crate::media::{Barrier, PageBytes};
 use crate::space::Reserve;
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
+use thin_vec::ThinVec;
 
 pub struct Change<'a> {
     store: &'a Store,
@@ -24,6 +26,8 @@ pub struct Change<'a> {
     pub(super) moves_names: bool,
     /// As of its start: none of its pages lies in the first so many of the medium's losses.
     pub(super) losses_retired: usize,
+    /// The bytes that it changes, in the inodes that are being watched.
+    notices: ThinVec<(u64, Notice<'static>)>,
 }
 
 /// How much a change held at some time.
@@ -31,6 +35,7 @@ pub struct Change<'a> {
 pub struct Savepoint {
     entries: usize,
     runs: usize,
+    notices: usize,
 }
 
 impl Savepoint {
@@ -51,6 +56,7 @@ impl<'a> Change<'a> {
             moves_tree: false,
             moves_names: false,
             losses_retired: store.space.losses_retired(),
+            notices: ThinVec::new(),
         }
     }
 
@@ -94,6 +100,26 @@ impl<'a> Change<'a> {
         self.store.volume.write_redundancy(page, bytes);
     }
 
+    /// It changes these bytes of a file.
+    #[inline(always)]
+    pub fn note_bytes(&mut self, context: &Context<'_>, held: Held, bytes: Range<u64>) {
+        if context.is_watched(held) && !bytes.is_empty() {
+            let notice = Notice::bytes(bytes, context.inode(held).size());
+            self.notices.push((context.ino(held), notice));
+        }
+    }
+
+    /// It makes a file `size` long.
+    pub fn note_size(&mut self, context: &Context<'_>, held: Held, size: u64) {
+        let old = context.inode(held).size();
+        self.note_bytes(context, held, if size < old { size..u64::MAX } else { old..size });
+    }
+
+    /// Its bytes were made known when they went into the write buffer.
+    pub fn forget_notices(&mut self) {
+        self.notices.clear();
+    }
+
     /// It changes what a path to a directory leads to.
     #[inline]
     pub fn note_tree_moves(&mut self) {
@@ -126,6 +152,9 @@ impl<'a> Change<'a> {
         self.draft.truncate(0);
         self.pages.truncate(0);
         self.has_stored = false;
+        if rarely(!self.notices.is_empty()) {
+            self.notices.drain(..).for_each(|(ino, notice)| self.store.notify(ino, notice));
+        }
         // In this order, so that whoever sees the second has no stale path cached.
         if rarely(self.moves_tree) {
             self.moves_tree = false;
@@ -139,7 +168,8 @@ impl<'a> Change<'a> {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { entries: self.draft.entries.len(), runs: self.pages.len() }
+        let (entries, runs) = (self.draft.entries.len(), self.pages.len());
+        Savepoint { entries, runs, notices: self.notices.len() }
     }
 
     /// Drops the entries and pages that it has gained since.
@@ -151,6 +181,7 @@ impl<'a> Change<'a> {
             self.has_stored = to.runs > 0;
         }
         self.draft.truncate(to.entries);
+        self.notices.truncate(to.notices);
         self.store.space.release(self.pages.drain(to.runs..).flat_map(Run::pages));
     }
 

@@ -1,6 +1,6 @@
 //! The locks and the lane under which changes are made.
 
-use super::{Lane, LaneGuard, Store, notices};
+use super::{Lane, LaneGuard, Notice, Store};
 use crate::Node;
 use crate::cache::{Cell, CellGuard, PATIENCE};
 use crate::error::{Attempt, Errno, Result, Stop, rarely, require};
@@ -306,13 +306,17 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// Tells a watcher of bytes that have changed without a commit.
-    pub fn notify(&mut self, held: Held, bytes: Range<u64>) {
-        let ino = self.ino(held);
-        if self.store.leaves_notices(self.role)
-            && let Ok(lane) = self.lane()
-        {
-            notices::bytes(&mut lane.notices, ino, bytes);
+    /// Whether a watcher must be told of changes to the inode.
+    #[inline(always)]
+    pub fn is_watched(&self, held: Held) -> bool {
+        rarely(self.store.leaves_notices(self.role))
+            && self.store.cache.pins(self.ino(held)).is_watched()
+    }
+
+    /// Tells a watcher of bytes that have changed without a commit, in a file that was `size` long.
+    pub fn notify(&self, held: Held, bytes: Range<u64>, size: u64) {
+        if self.is_watched(held) {
+            self.store.notify(self.ino(held), Notice::bytes(bytes, size));
         }
     }
 

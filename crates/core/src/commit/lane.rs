@@ -2,8 +2,8 @@
 //!
 //! A lane numbers operations, and carries everything that would otherwise be shared between threads.
 
+use super::Store;
 use super::append_cache::AppendCache;
-use super::{Notice, Store};
 use crate::error::{Attempt, Stop};
 use crate::format::{IDENTITY_SHIFT, Stamp};
 use crate::inode::Timeline;
@@ -28,7 +28,6 @@ pub struct Lane {
     /// Deleted inodes whose heads are still on the medium.
     pub(super) deleted: Vec<(Slot, Log)>,
     pub(super) retained: Retained,
-    pub(super) notices: Vec<Notice>,
     pub(super) lines: Lines,
     append_cache: AppendCache,
     /// Memory for the next operation that needs some.
@@ -59,7 +58,6 @@ impl Lanes {
             identities: 0..0,
             deleted: Vec::new(),
             retained: Retained::default(),
-            notices: Vec::new(),
             lines: Aligned([0; _]),
             append_cache: AppendCache::default(),
             scratch: Vec::new(),

@@ -17,7 +17,7 @@ mod solo;
 pub use change::{Change, Savepoint};
 pub use context::{Context, Held, Role, Sequel};
 pub use lane::{Lane, LaneGuard};
-pub use notices::Notice;
+pub use notices::{Notice, Watcher, deliver};
 pub use solo::{Locked, Solo};
 
 use crate::cache::Cache;
@@ -29,6 +29,7 @@ use crate::volume::Volume;
 use crate::{Script, os};
 use crossbeam_utils::CachePadded;
 use lane::Lanes;
+use parking_lot::RwLock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
@@ -43,8 +44,8 @@ pub struct Store {
     lanes: Lanes,
     names: NameLocks,
     script: Option<Arc<dyn Script>>,
-    /// Commits leave notices of their changes.
     is_watched: AtomicBool,
+    watcher: CachePadded<RwLock<Option<Arc<dyn Watcher>>>>,
     tree_version: CachePadded<AtomicU64>,
     names_version: CachePadded<AtomicU64>,
 }
@@ -60,7 +61,7 @@ impl Store {
         script: Option<Arc<dyn Script>>,
     ) -> Store {
         let lanes = Lanes::new(stamps, opens, &cache.timeline());
-        let (names, is_watched, tree_version, names_version) = Default::default();
+        let (names, is_watched, watcher, tree_version, names_version) = Default::default();
         Store {
             volume,
             space,
@@ -69,6 +70,7 @@ impl Store {
             names,
             script,
             is_watched,
+            watcher,
             tree_version,
             names_version,
         }
@@ -143,19 +145,5 @@ impl Store {
     #[inline]
     pub fn names_version(&self) -> u64 {
         self.names_version.load(Acquire)
-    }
-
-    #[inline(always)]
-    fn leaves_notices(&self, role: Role) -> bool {
-        self.is_watched.load(Relaxed) && role != Role::Mount
-    }
-
-    /// Starts or stops leaving notices for [`Store::take_notices`].
-    pub fn watch(&self, on: bool) {
-        self.is_watched.store(on, SeqCst);
-    }
-
-    pub fn take_notices(&self) -> Vec<Notice> {
-        self.lanes().flat_map(|mut lane| std::mem::take(&mut lane.notices)).collect()
     }
 }

@@ -1,72 +1,127 @@
 //! Tells a watcher, such as a mount of the same pool, what has changed.
+//!
+//! That takes two steps. The watcher *notes* a change while the inode is still locked, so it knows
+//! before anyone can see the change. It *delivers* what it has noted once the thread holds no lock,
+//! and before the call returns.
 
-use crate::format::PAGE_SIZE;
-use crate::inode::Inode;
+use super::{Role, Store};
+use crate::error::rarely;
 use crate::log::Entry;
+use crate::sync::Tenure;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-/// A lane keeps no more changes than this for a watcher that has fallen behind.
-const MAX_NOTICES: usize = 1 << 18;
-
-/// Something that a cache of the pool must forget.
+/// How an inode has changed. Any change may also set its times.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// An inode's attributes, and perhaps its contents.
-    Inode {
-        /// Its number.
-        ino: u64,
-        /// The bytes that changed, if any did.
-        bytes: Range<u64>,
+pub enum Notice<'a> {
+    /// Only in its times, or in the space that it takes.
+    Touched,
+    /// In its mode, owner, links or extended attributes, or by being given a time.
+    Attributes,
+    /// In exactly these bytes. A file that was cut short changed up to `u64::MAX`.
+    Bytes {
+        /// Where.
+        range: Range<u64>,
+        /// Whether they reach past what was the end.
+        resizes: bool,
     },
-    /// A name, and its directory's attributes and listing.
-    Name {
-        /// The directory's number.
-        dir: u64,
-        /// The name that came, went or now leads elsewhere.
-        name: Vec<u8>,
-    },
-    /// Too much to list: anything may have changed.
-    Overflow,
+    /// Another process had these bytes mapped. Any thread may find that out, whatever it holds, so
+    /// the watcher must deliver this by itself.
+    Unmapped(Range<u64>),
+    /// A name in this directory came, or leads elsewhere.
+    Named(&'a [u8]),
+    /// A name in this directory went.
+    Unnamed(&'a [u8]),
 }
 
-/// Notes an entry that is about to be applied.
-#[inline(never)]
-pub fn entry(notices: &mut Vec<Notice>, ino: u64, inode: &Inode, entry: Entry<'_>) {
-    let offset = |index: u64| index.saturating_mul(PAGE_SIZE as u64);
-    let changed = match entry {
-        Entry::Born(_) => return,
-        Entry::AddName(_, name) | Entry::RemoveName(_, name) => {
-            return note(notices, || Notice::Name { dir: ino, name: name.into() });
-        }
-        Entry::Pages(pages, records) => {
-            offset(pages.first_index.get())..offset(pages.first_index.get() + records.len() as u64)
-        }
-        Entry::Inline(inline, data) => inline.offset.get()..inline.offset.get() + data.len() as u64,
-        Entry::Punch(punch) => {
-            offset(punch.first_index.get()).min(inode.size())
-                ..offset(punch.end_index.get()).min(inode.size())
-        }
-        _ => 0..0,
+/// Something that caches inodes of a pool.
+pub trait Watcher: Send + Sync {
+    /// Tells whether there is something to deliver. It must not call the pool, or wait.
+    fn note(&self, ino: u64, notice: Notice<'_>) -> bool;
+
+    /// Returns when nothing that was noted about the inode can be seen in a cache.
+    fn deliver(&self, ino: u64);
+}
+
+type Deliveries = Vec<(Arc<dyn Watcher>, u64)>;
+
+thread_local! {
+    static OWES: Cell<bool> = const { Cell::new(false) };
+    /// Empty between calls, so it needs no destructor, and outlives every other thread-local.
+    static OWED: RefCell<ManuallyDrop<Deliveries>> = const {
+        RefCell::new(ManuallyDrop::new(Vec::new()))
     };
-    bytes(notices, ino, changed);
 }
 
-/// Notes a change to an inode. One of the last few that is for the same inode absorbs it.
-pub fn bytes(notices: &mut Vec<Notice>, ino: u64, new: Range<u64>) {
-    let recent = notices.iter_mut().rev().take(4).find_map(|notice| match notice {
-        Notice::Inode { ino: same, bytes } if *same == ino => Some(bytes),
-        _ => None,
-    });
-    match recent {
-        None => note(notices, || Notice::Inode { ino, bytes: new }),
-        Some(_) if new.is_empty() => {}
-        Some(old) if Range::is_empty(old) => *old = new,
-        Some(old) => *old = old.start.min(new.start)..old.end.max(new.end),
+impl<'a> Notice<'a> {
+    /// Entries do not tell which bytes changed: a page is also written for one byte, or for none.
+    pub(super) fn of(entry: Entry<'a>) -> Notice<'a> {
+        match entry {
+            Entry::AddName(_, name) => Notice::Named(name),
+            Entry::RemoveName(_, name) => Notice::Unnamed(name),
+            Entry::Pages(..) | Entry::Inline(..) | Entry::Punch(_) | Entry::Accessed(_) => {
+                Notice::Touched
+            }
+            _ => Notice::Attributes,
+        }
+    }
+
+    /// For bytes of a file that was `size` long.
+    pub(crate) fn bytes(range: Range<u64>, size: u64) -> Notice<'a> {
+        Notice::Bytes { resizes: range.end > size, range }
     }
 }
 
-fn note(notices: &mut Vec<Notice>, notice: impl FnOnce() -> Notice) {
-    if notices.len() <= MAX_NOTICES {
-        notices.push(if notices.len() < MAX_NOTICES { notice() } else { Notice::Overflow });
+impl Store {
+    /// Tells whether it did: there is room for one watcher.
+    pub fn set_watcher(&self, watcher: Option<Arc<dyn Watcher>>) -> bool {
+        let mut place = self.watcher.write();
+        let is_free = place.is_none() || watcher.is_none();
+        if is_free {
+            self.is_watched.store(watcher.is_some(), SeqCst);
+            *place = watcher;
+        }
+        is_free
     }
+
+    /// The watcher knows of its own changes, and the pool's own alter nothing that it caches.
+    #[inline(always)]
+    pub(super) fn leaves_notices(&self, role: Role) -> bool {
+        self.is_watched.load(Relaxed) && role != Role::Mount && !role.is_the_pools_own()
+    }
+
+    /// For a caller that has locked the inode.
+    #[inline(never)]
+    pub fn notify(&self, ino: u64, notice: Notice<'_>) {
+        if self.cache.pins(ino).is_watched()
+            && let Some(watcher) = &*self.watcher.read()
+            && watcher.note(ino, notice)
+        {
+            OWES.set(true);
+            OWED.with_borrow_mut(|owed| {
+                if owed.last().is_none_or(|last| last.1 != ino || !Arc::ptr_eq(&last.0, watcher)) {
+                    owed.push((watcher.clone(), ino));
+                }
+            });
+        }
+    }
+}
+
+/// Delivers what this thread's changes have noted. A delivery may wait for a request that needs
+/// the locks of the thread's transaction, so within one it is put off until the end.
+#[inline(always)]
+pub fn deliver() {
+    if rarely(OWES.get()) && !Tenure::is_running() {
+        deliver_owed();
+    }
+}
+
+#[inline(never)]
+fn deliver_owed() {
+    OWES.set(false);
+    let owed = OWED.with_borrow_mut(|owed| std::mem::take(&mut **owed));
+    owed.into_iter().for_each(|(watcher, ino)| watcher.deliver(ino));
 }

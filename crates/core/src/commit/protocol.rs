@@ -16,7 +16,7 @@
 use super::context::Guard;
 use super::lane::Segments;
 use super::released::Released;
-use super::{Lane, Store, notices};
+use super::{Lane, Notice, Store};
 use crate::error::{Attempt, Result, Stop, rarely};
 use crate::format::{SLOT_SIZE, flag};
 use crate::inode::Origin;
@@ -206,11 +206,10 @@ impl<E: Entries> Commit<'_, '_, E> {
                 Entry::SetXattr(..) => guard.grew = true,
                 _ => {}
             }
-            let inode = guard.inode_mut();
             if rarely(self.leaves_notices) {
-                notices::entry(&mut self.lane.notices, *ino, inode, entry);
+                self.store.notify(*ino, Notice::of(entry));
             }
-            inode.apply(
+            guard.inode_mut().apply(
                 entry,
                 Origin { key, epoch, place: drafted.place },
                 #[inline(always)]

@@ -5,7 +5,7 @@
 
 use super::context::Guard;
 use super::protocol::Commit;
-use super::{Change, Lane, LaneGuard, Role, Store};
+use super::{Change, Lane, LaneGuard, Notice, Role, Store};
 use crate::Node;
 use crate::cache::Cell;
 use crate::error::{Attempt, rarely};
@@ -15,6 +15,7 @@ use crate::log::{Entry, Single};
 use crate::media::PageBytes;
 use crate::space::Reserve;
 use crate::sync::lock_set::Lock;
+use std::ops::Range;
 
 pub struct Solo<'a> {
     /// Dropped first: the page must be back before a close can get the lane.
@@ -85,8 +86,15 @@ impl<'a> Solo<'a> {
         State::Written.record(page, self.store.volume.write_page(page, bytes))
     }
 
+    /// The entry writes `bytes`.
     #[inline(always)]
-    pub fn commit(&mut self, file: &mut Locked<'a>, entry: Entry<'_>) -> Attempt<()> {
+    pub fn commit(
+        &mut self,
+        file: &mut Locked<'a>,
+        entry: Entry<'_>,
+        bytes: Range<u64>,
+    ) -> Attempt<()> {
+        let size = file.inode().size();
         Commit {
             store: self.store,
             lane: &mut self.lane,
@@ -95,10 +103,13 @@ impl<'a> Solo<'a> {
             reserve: Reserve::Closed,
             losses_retired: self.losses_retired,
             is_transaction: false,
-            leaves_notices: self.store.leaves_notices(self.role),
+            leaves_notices: false,
         }
         .run()?;
         self.stored.1 = None;
+        if rarely(self.store.leaves_notices(self.role)) {
+            self.store.notify(file.0[0].0, Notice::bytes(bytes, size));
+        }
         Ok(())
     }
 }

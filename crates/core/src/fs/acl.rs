@@ -1,7 +1,8 @@
 //! POSIX ACLs, in the form that Linux gives them as extended attributes.
 //!
-//! The kernel enforces them. The file system keeps them in step with the mode, and hands them down.
+//! The file system keeps them in step with the mode, and hands them down.
 
+use super::permission::Identity;
 use crate::error::{Errno, Result, require};
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -85,6 +86,18 @@ impl Acl {
             None => *rule,
         };
         Acl(self.0.iter().map(follow).collect())
+    }
+
+    /// What the rules for users and groups say, before the mask. `None` if none is for `who`.
+    pub fn grants(&self, who: &Identity, owning_group: u32, wanted: u32) -> Option<bool> {
+        let grants = |rule: &Rule| u32::from(rule.permissions.get()) & wanted == wanted;
+        let for_user = self.0.iter().find(|rule| rule.tag == USER && rule.id == who.uid);
+        let for_groups = self.0.iter().filter(|rule| match rule.tag.get() {
+            OWNING_GROUP => who.is_member(owning_group),
+            GROUP => who.is_member(rule.id.get()),
+            _ => false,
+        });
+        for_user.map(grants).or_else(|| for_groups.map(grants).max())
     }
 
     /// The access ACL of an inode that is created with `mode` under this default.

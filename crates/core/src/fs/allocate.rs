@@ -9,7 +9,7 @@ use crate::inode::State;
 use std::ops::Range;
 
 /// What to do with a range of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Allocate {
     /// Gives its holes pages, so that writing there needs no more.
     Reserve {
@@ -72,6 +72,10 @@ pub fn allocate(op: &mut Op<'_>, node: Node, offset: u64, len: u64, how: Allocat
     drop(writer);
     Writer::of(op, held, op.now(), 0)
         .punch(if how == Allocate::Punch { whole } else { 0..0 }, size);
+    if !keeps_bytes {
+        op.change.note_bytes(&op.context, held, bytes.start..bytes.end.min(size));
+    }
+    op.change.note_size(&op.context, held, size);
     op.publish()
 }
 

@@ -1,21 +1,41 @@
 //! Gets a range of a file ready to be mapped, and protects it again afterwards.
 
-use super::write::pages_of;
+use super::write::{pages_of, without};
 use super::{Contents, Op, Writer, placement};
 use crate::Node;
-use crate::commit::Held;
+use crate::commit::{Held, Notice};
 use crate::error::{Attempt, Errno, Result, require};
-use crate::format::{PAGE_SIZE, Run, SAME_TIME};
+use crate::format::{PAGE, PAGE_SIZE, Run, SAME_TIME};
 use crate::inode::{Inode, PageRef, State};
 use crate::media::{Barrier, Window};
 use crate::space::Reserve;
 use std::ops::Range;
+use std::sync::Arc;
 
-/// The pages of a file that a writable map has to itself. It keeps the file pinned.
+/// Who else may map the pages of a writable map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Nobody.
+    Exclusive,
+    /// Any other map of this kind.
+    Shared,
+    /// The same, but only pages that such a map has already: its holder may not write.
+    Joining,
+}
+
+/// The pages of a file that are stored to in place. It keeps the file pinned.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Lease {
     pub node: Node,
     pub pages: Range<u64>,
+    sharing: Sharing,
+    pub holder: Option<Arc<str>>,
+}
+
+impl Lease {
+    pub fn bytes(&self) -> Range<u64> {
+        self.pages.start * PAGE..self.pages.end * PAGE
+    }
 }
 
 /// How a part of a map must lie in the pool.
@@ -30,44 +50,114 @@ enum Shape {
 
 /// The pages of a range that lies within a file, if no writable map has any of them.
 pub fn mappable_pages(inode: &Inode, offset: u64, len: u64) -> Result<Range<u64>> {
+    let pages = pages_within(inode, offset, len)?;
+    inode.require_unleased(pages.clone()).map(|()| pages)
+}
+
+fn pages_within(inode: &Inode, offset: u64, len: u64) -> Result<Range<u64>> {
     inode.regular_file()?;
     let is_within = offset.checked_add(len).is_some_and(|end| end <= inode.visible_size());
     require(len > 0 && is_within, Errno::EINVAL)?;
     require(isize::try_from(len).is_ok(), Errno::ENOMEM)?;
-    let pages = pages_of(offset, len)?;
-    inode.require_unleased(pages.clone()).map(|()| pages)
+    pages_of(offset, len)
 }
 
 /// Moves the pages of a range that lie badly for a read-only map, where that takes no more space.
 pub fn arrange(op: &mut Op<'_>, node: Node, offset: u64, len: u64) -> Attempt<()> {
     let held = op.lock(node)?;
-    lay_out(op, held, mappable_pages(op.inode(held), offset, len)?, false)
+    lay_out(op, held, mappable_pages(op.inode(held), offset, len)?, None)
 }
 
-pub fn lease(op: &mut Op<'_>, node: Node, offset: u64, len: u64) -> Attempt<(Window, Lease)> {
+pub fn lease(
+    op: &mut Op<'_>,
+    node: Node,
+    offset: u64,
+    len: u64,
+    sharing: Sharing,
+    holder: Option<&str>,
+) -> Attempt<(Window, Lease)> {
     let held = op.lock(node)?;
-    let pages = mappable_pages(op.inode(held), offset, len)?;
+    let pages = match sharing {
+        Sharing::Exclusive => mappable_pages(op.inode(held), offset, len)?,
+        _ => shareable_pages(op, held, offset, len)?,
+    };
+    let new = without(pages.clone(), leased(op.inode(held)).to_vec());
+    require(new.is_empty() || sharing != Sharing::Joining, Errno::EOPNOTSUPP)?;
     let holes = holes(op, held, pages.clone())?;
-    let window = open_window(op, held, pages.clone()).inspect_err(|_| {
+    let window = open_window(op, held, pages.clone(), &new, sharing).inspect_err(|_| {
         // If even that fails, the file still reads the same.
         _ = restore_holes(op, held, &holes);
     })?;
 
-    let lease = Lease { node: op.node(held), pages: pages.clone() };
+    let holder = holder.map(Arc::from);
+    let lease = Lease { node: op.node(held), pages: pages.clone(), sharing, holder };
+    // Whoever stops changes, or takes a snapshot, waits for the lanes and then looks for leases.
+    op.context.lane()?;
     op.fs.leases().push(lease.clone());
     op.context.inode_mut(held).extras_mut().leases.push(pages);
     op.fs.store.cache().pins(node.ino).pin();
     Ok((window, lease))
 }
 
-/// Ends a lease, but not its pin. Its pages stay unprotected until [`protect`].
+fn leased(inode: &Inode) -> &[Range<u64>] {
+    inode.extras().map_or(&[], |extras| &extras.leases)
+}
+
+/// Pages cannot move while they are mapped. So where a device is mapped in whole chunks, the first
+/// map lays out all of each chunk for those that may follow.
+fn shareable_pages(op: &Op<'_>, held: Held, offset: u64, len: u64) -> Result<Range<u64>> {
+    let (volume, inode) = (op.fs.store.volume(), op.inode(held));
+    let mut pages = pages_within(inode, offset, len)?;
+    if volume.media.window_granule() != Some(PAGE_SIZE) {
+        let chunk = u64::from(volume.layout.chunk_pages);
+        let end = pages.end.next_multiple_of(chunk).min(inode.size().div_ceil(PAGE));
+        pages = pages.start / chunk * chunk..end;
+    }
+    let is_in_the_way = |lease: &Lease| {
+        (lease.node, lease.sharing) == (op.node(held), Sharing::Exclusive)
+            && lease.pages.start < pages.end
+            && pages.start < lease.pages.end
+    };
+    require(!op.fs.leases().iter().any(is_in_the_way), Errno::EBUSY)?;
+    Ok(pages)
+}
+
+/// Ends a lease, but not its pin, and protects the pages that no other lease has.
+pub fn protect_and_end(op: &mut Op<'_>, lease: &Lease) -> Attempt<()> {
+    let held = op.lock(lease.node)?;
+    let mut others = leased(op.inode(held)).to_vec();
+    remove_one(&mut others, &lease.pages);
+    for pages in without(lease.pages.clone(), others) {
+        protect(op, lease.node, pages, op.now())?;
+    }
+    forget(op.fs, op.context.inode_mut(held), lease);
+    Ok(())
+}
+
+/// The same for pages that cannot be protected now.
 pub fn end_lease(fs: &super::Fs, lease: &Lease) -> Attempt<()> {
     let (_, mut guard) = fs.store.cache().with_cell(lease.node.ino, |cell| cell.lock())?;
-    if let Some(inode) = &mut *guard {
-        inode.extras_mut().leases.retain(|pages| *pages != lease.pages);
+    match &mut *guard {
+        Some(inode) => forget(fs, inode, lease),
+        None => remove_one(&mut fs.leases(), lease),
     }
-    fs.leases().retain(|other| other != lease);
     Ok(())
+}
+
+fn forget(fs: &super::Fs, inode: &mut Inode, lease: &Lease) {
+    remove_one(&mut inode.extras_mut().leases, &lease.pages);
+    remove_one(&mut fs.leases(), lease);
+    let notice = match lease.holder {
+        None => Notice::Bytes { range: lease.bytes(), resizes: false },
+        Some(_) => Notice::Unmapped(lease.bytes()),
+    };
+    fs.store.notify(lease.node.ino, notice);
+}
+
+fn remove_one<T: PartialEq>(all: &mut Vec<T>, one: &T) {
+    if let Some(position) = all.iter().position(|other| other == one) {
+        all.swap_remove(position);
+    }
 }
 
 /// The holes among `pages`. Fails if growth could not fill them.
@@ -95,14 +185,20 @@ fn restore_holes(op: &mut Op<'_>, held: Held, holes: &[Range<u64>]) -> Attempt<(
     op.publish()
 }
 
-/// Lays pages out, and logs them as unprotected.
-fn open_window(op: &mut Op<'_>, held: Held, pages: Range<u64>) -> Attempt<Window> {
-    lay_out(op, held, pages.clone(), true)?;
+/// Lays out the pages that are `new` to maps, and logs them as unprotected.
+fn open_window(
+    op: &mut Op<'_>,
+    held: Held,
+    pages: Range<u64>,
+    new: &[Range<u64>],
+    sharing: Sharing,
+) -> Attempt<Window> {
+    new.iter().try_for_each(|pages| lay_out(op, held, pages.clone(), Some(sharing)))?;
     let refs: Vec<_> = op.inode(held).file()?.pages.range(pages).collect();
     let runs: Vec<_> = refs.iter().map(|(_, page)| Run::single(page.page)).collect();
     let window = op.fs.store.volume().media.window(&runs, true)?;
     let mut writer = Writer::of(op, held, SAME_TIME, 0);
-    for (index, page) in refs {
+    for (index, page) in refs.into_iter().filter(|(_, page)| page.state() != State::Unprotected) {
         writer.record(index, State::Unprotected.record(page.page, 0));
     }
     writer.finish();
@@ -111,14 +207,14 @@ fn open_window(op: &mut Op<'_>, held: Held, pages: Range<u64>) -> Attempt<Window
     op.publish().map(|()| window)
 }
 
-/// Makes `pages` written, whole, and placed so that they can be mapped; if `exclusive`, also seen by
-/// nothing else. Each chunk's worth that has to move does so in one commit. Unless `exclusive`, it
-/// leaves alone what would then take more space: holes, and shared pages.
-fn lay_out(op: &mut Op<'_>, held: Held, pages: Range<u64>, exclusive: bool) -> Attempt<()> {
-    let volume = op.fs.store.volume();
+/// Makes `pages` written, whole, and placed so that they can be mapped; for a `lease`, also seen by
+/// no other file or snapshot. Each chunk's worth that has to move does so in one commit. Without a
+/// lease, it leaves alone what would then take more space: holes, and shared pages.
+fn lay_out(op: &mut Op<'_>, held: Held, pages: Range<u64>, lease: Option<Sharing>) -> Attempt<()> {
+    let (volume, exclusive) = (op.fs.store.volume(), lease.is_some());
     let chunk = u64::from(volume.layout.chunk_pages);
     let is_coarse = volume.media.window_granule() != Some(PAGE_SIZE);
-    if is_coarse && pages.end - pages.start <= chunk {
+    if is_coarse && pages.end - pages.start <= chunk && lease != Some(Sharing::Shared) {
         return lay_out_part(op, held, pages, exclusive, Shape::Contiguous);
     }
     let mut start = pages.start;

@@ -8,6 +8,7 @@ pub mod create;
 pub mod map;
 pub mod names;
 mod op;
+pub mod permission;
 mod placement;
 mod read;
 pub mod reflink;

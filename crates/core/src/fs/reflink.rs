@@ -56,6 +56,8 @@ pub fn copy_range(
             size,
         )?;
         writer.finish_at(size);
+        drop(writer);
+        op.change.note_bytes(&op.context, held, start..end);
         Ok(len)
     })
 }
@@ -81,6 +83,8 @@ pub fn copy_file(op: &mut Op<'_>, from: Node, to: Node, permissions: u32) -> Att
             size,
         )?;
         writer.punch(pages..END_INDEX, size);
+        drop(writer);
+        op.change.note_bytes(&op.context, held, 0..u64::MAX);
         Ok(size)
     })
 }

@@ -13,7 +13,7 @@ use crate::{Kind, Node};
 use std::cmp::Ordering;
 
 /// What a rename does about the two names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Rename {
     /// Replaces the new name, if it exists.
     Replace,

@@ -14,6 +14,7 @@ use crate::inode::{File, Inode};
 use crate::log::Entry;
 use crate::media::PageBytes;
 use crate::space::Reserve;
+use std::ops::Range;
 
 /// The offset after the bytes. `None` if nothing has happened, and the write must go the general way.
 type Outcome = Option<Result<u64>>;
@@ -92,8 +93,7 @@ fn page(
     };
     // What the copy did not need is done while its stores drain.
     let pages = Pages { time: store.now().into(), min_size: end.into(), first_index: index.into() };
-    let committed = commit(&mut solo, &mut locked, Entry::Pages(&pages, &[record]), review)?;
-    Some(committed.map(|()| end))
+    commit(&mut solo, &mut locked, Entry::Pages(&pages, &[record]), offset..end, review)
 }
 
 #[inline(never)]
@@ -120,8 +120,8 @@ fn inline(
                 && solo.lane().append_cache().on_page(&inode.log, index).is_some(),
     )?;
     let inline = Inline { time: store.now().into(), offset: offset.into() };
-    let committed = commit(&mut solo, &mut locked, Entry::Inline(&inline, bytes), review)?;
-    Some(committed.map(|()| offset + bytes.len() as u64))
+    let written = offset..offset + bytes.len() as u64;
+    commit(&mut solo, &mut locked, Entry::Inline(&inline, bytes), written, review)
 }
 
 #[inline(always)]
@@ -129,13 +129,15 @@ fn commit<'a>(
     solo: &mut Solo<'a>,
     locked: &mut Locked<'a>,
     entry: Entry<'_>,
+    written: Range<u64>,
     review: impl FnOnce(&Cell, &Inode),
-) -> Option<Result<()>> {
-    match solo.commit(locked, entry) {
+) -> Outcome {
+    let end = written.end;
+    match solo.commit(locked, entry, written) {
         Ok(()) if rarely(locked.grew()) => review(locked.cell(), locked.inode()),
         Ok(()) => {}
         Err(Stop::Failed(errno)) => return Some(Err(errno)),
         Err(_) => return None,
     }
-    Some(Ok(()))
+    Some(Ok(end))
 }

@@ -65,7 +65,7 @@ pub fn write(
     let held = if rarely(op.steps.is_some()) {
         transaction::lock(op, node, !is_queued)?
     } else {
-        op.context.lock(node)?
+        op.lock_any(node)?
     };
     let inode = op.inode(held);
     let file = inode.regular_file()?;
@@ -119,7 +119,44 @@ pub fn write(
     }
     writer.finish();
     drop(writer);
+    op.change.note_bytes(&op.context, held, offset..end);
     op.publish_inline().map(|()| end)
+}
+
+/// The same, but for the ranges that `spared` gives once the file is locked.
+pub fn write_around(
+    op: &mut Op<'_>,
+    node: Node,
+    offset: u64,
+    data: &[u8],
+    flags: WriteFlags,
+    spared: &dyn Fn() -> Vec<Range<u64>>,
+) -> Attempt<()> {
+    op.lock_buffered(node)?;
+    let whole = offset..offset + data.len() as u64;
+    let parts = without(whole.clone(), spared());
+    if parts.first() == Some(&whole) {
+        return write(op, node, offset, data, flags).map(drop);
+    }
+    let bytes = |part: &Range<u64>| (part.start - offset) as usize..(part.end - offset) as usize;
+    let writes: Vec<_> = parts.iter().map(|part| (part.start, &data[bytes(part)])).collect();
+    let held = op.lock(node)?;
+    let time = if flags.keep_times { SAME_TIME } else { op.now() };
+    stage_batch(&mut op.context, &mut op.change, held, &writes, None, time, op.tries.shortage)?;
+    op.publish()
+}
+
+/// What is left of `whole`, in order.
+pub(super) fn without(mut whole: Range<u64>, mut taken: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    taken.sort_unstable_by_key(|range| range.start);
+    let mut left = Vec::new();
+    for range in taken {
+        left.push(whole.start..range.start.min(whole.end));
+        whole.start = whole.start.max(range.end);
+    }
+    left.push(whole);
+    left.retain(|range| !range.is_empty());
+    left
 }
 
 type Records = SmallVec<[PageRecord; 16]>;
@@ -270,6 +307,13 @@ pub(super) fn stage_batch<'a>(
         Some(size) if drops_the_rest => writer.punch(kept_pages..END_INDEX, size),
         Some(size) if size != end => writer.punch(0..0, size),
         _ => writer.finish(),
+    }
+    drop(writer);
+    for &(offset, data) in writes {
+        change.note_bytes(context, held, offset..offset.saturating_add(data.len() as u64));
+    }
+    if let Some(size) = size {
+        change.note_size(context, held, size);
     }
     Ok(())
 }

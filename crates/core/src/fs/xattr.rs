@@ -16,7 +16,7 @@ use crate::{Kind, Node};
 const OVERHEAD: usize = 64;
 
 /// What setting an extended attribute expects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum SetXattr {
     /// Nothing.
     Any,

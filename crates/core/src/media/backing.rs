@@ -3,8 +3,7 @@
 use std::fmt;
 
 /// What a pool's member is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Backing {
     /// A `/dev/dax` device.
     DevDax,
@@ -31,8 +30,9 @@ impl fmt::Display for Backing {
 }
 
 /// How a store becomes durable. A pool reports the last of these that any member needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Durability {
     /// The CPU's caches are persistent, so a fence is enough.
     Fence,

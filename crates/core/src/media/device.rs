@@ -89,6 +89,9 @@ impl Device {
         let lock = dax.as_ref().and_then(|dax| File::open(dax.directory()).ok());
         let lock = lock.map_or_else(|| file.try_clone(), Ok).map_err(cannot_open)?;
         let is_locked = self.lock(&lock, access)?;
+        if let (true, Access::Write(patience)) = (is_locked, access) {
+            self.wait_until_unmapped(&file, patience)?;
+        }
 
         let (backing, hardware) = match &dax {
             Some(dax) => (Backing::DevDax, Hardware::of_dax(dax)),
@@ -134,6 +137,22 @@ impl Device {
                 Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(5)),
             }
         }
+    }
+
+    /// Pages that an earlier opener has lent must not be reused under those who map them.
+    fn wait_until_unmapped(&self, file: &File, patience: Duration) -> Result<(), PoolError> {
+        let start = Instant::now();
+        while super::mark::any_on(file) {
+            if start.elapsed() >= patience {
+                refuse!(
+                    Busy,
+                    "a process still maps a file of {self} from its last mount; \
+                     \"fuser -v {self}\" names it, and it must exit or unmap first"
+                );
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 
     /// Creates an empty file if nothing is there, and tells whether it did.

@@ -1,6 +1,7 @@
 //! Ranges of address space, and the files mapped into them.
 #![allow(unsafe_code)]
 
+use super::{Media, Placed, Plan};
 use crate::os::Process;
 use std::fs::File;
 use std::ops::Range;
@@ -16,6 +17,8 @@ pub struct AddressSpace {
     reserved_len: usize,
     base: *mut u8,
     len: usize,
+    /// The parts of a pool's devices that lie in it, if it is a map of a file.
+    pub placed: Vec<Placed>,
     process: Process,
 }
 
@@ -44,7 +47,20 @@ impl AddressSpace {
             return Err(io::Error::last_os_error());
         }
         let base = reserved.cast::<u8>().map_addr(|at| at.next_multiple_of(alignment));
-        Ok(AddressSpace { reserved, reserved_len, base, len, process: Process::current() })
+        let (placed, process) = (Vec::new(), Process::current());
+        Ok(AddressSpace { reserved, reserved_len, base, len, placed, process })
+    }
+
+    /// For a map whose first byte lies at `first`.
+    pub fn plan(&self, first: *const u8, media: &Media) -> Plan {
+        Plan {
+            len: self.len,
+            alignment: self.reserved_len - self.len,
+            lead: first.addr() - self.base.addr(),
+            placed: self.placed.clone(),
+            copied: Vec::new(),
+            needs_msync: media.needs_msync(),
+        }
     }
 
     pub fn base(&self) -> *mut u8 {

@@ -8,7 +8,7 @@ use super::mapping::{AddressSpace, HUGE_PAGE, Placement};
 use super::rescue::Rescued;
 use super::tenancy::{Record, Tenancy};
 use super::view::{Purpose, View};
-use super::{Backing, Device, Durability, Memory};
+use super::{Backing, Device, Durability, Memory, Placed};
 use crate::PoolError;
 use crate::format::{OPENER_OFFSET, Opener, PAGE_SIZE};
 use crate::os::Process;
@@ -287,16 +287,23 @@ impl Region {
         self.view.as_ref().map(|view| view.watch.granule())
     }
 
-    /// Maps the bytes at `offset` once more, over `range` of `space`.
+    pub(super) fn opened(&self) -> Option<&Arc<Opened>> {
+        self.view.as_ref().map(|view| &view.opened)
+    }
+
+    /// Maps the bytes at `offset` once more, over `range` of `space`. Its number is `device`.
     pub(super) fn place(
         &self,
         space: &mut AddressSpace,
         range: Range<usize>,
-        offset: u64,
+        (device, offset): (usize, u64),
         writable: bool,
     ) -> io::Result<()> {
-        let opened = &self.view.as_ref().ok_or(io::ErrorKind::Unsupported)?.opened;
-        space.place(range, &opened.file, offset, Placement { writable, ..opened.placement })
+        let opened = self.opened().ok_or(io::ErrorKind::Unsupported)?;
+        let how = Placement { writable, ..opened.placement };
+        space.place(range.clone(), &opened.file, offset, how)?;
+        space.placed.push(Placed { range, device, offset, is_synchronous: how.synchronous });
+        Ok(())
     }
 
     /// Lets others open it. Closing the file alone would leave it locked by a forked child.

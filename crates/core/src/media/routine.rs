@@ -6,8 +6,7 @@ use crate::format::{PAGE_SIZE, STRIP_SIZE};
 use std::{fmt, ptr, slice, str::FromStr};
 
 /// A way to copy and checksum, named for the instructions that it needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Routine {
     /// AVX-512 with VPCLMULQDQ.
     Avx512Clmul,

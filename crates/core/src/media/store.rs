@@ -13,6 +13,15 @@ fn stray_store() -> ! {
     panic!("{CHECKED}")
 }
 
+/// Makes the ordinary stores to `bytes` durable, if they lie in persistent memory.
+pub fn flush(bytes: &[u8]) {
+    if !bytes.is_empty() {
+        // SAFETY: a slice is mapped.
+        unsafe { cpu::flush(bytes.as_ptr(), bytes.len()) };
+    }
+    cpu::fence();
+}
+
 /// A fence that cannot fail. What another thread does to the pool from now on counts as later.
 #[derive(Clone, Copy)]
 pub struct InfallibleFence<'a>(&'a Media);

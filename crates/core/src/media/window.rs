@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::mapping::{AddressSpace, HUGE_PAGE};
-use super::{Barrier, Media, Spot, cpu};
+use super::{Barrier, Media, Plan, Spot, cpu};
 use crate::error::{Errno, Result, require};
 use crate::format::{LINE_SIZE, PAGE_SIZE, Run};
 use crate::{Durability, Tap};
@@ -20,7 +20,7 @@ pub struct Window {
     base: NonNull<u8>,
     panes: Vec<Pane>,
     /// Its own mapping, so that a fault in it is the program's, as with `mmap`.
-    _space: Option<AddressSpace>,
+    space: Option<AddressSpace>,
     needs_flush: bool,
 }
 
@@ -62,12 +62,7 @@ impl Media {
             }
         };
         let needs_flush = self.regions.iter().any(|region| region.method != Durability::Fence);
-        Ok(Window {
-            base: NonNull::new(base).ok_or(Errno::ENOMEM)?,
-            panes,
-            _space: space,
-            needs_flush,
-        })
+        Ok(Window { base: NonNull::new(base).ok_or(Errno::ENOMEM)?, panes, space, needs_flush })
     }
 
     fn map_panes(
@@ -86,7 +81,8 @@ impl Media {
             require(start % granule == slack && (index == 0 || slack == 0), Errno::EOPNOTSUPP)?;
             let range = start - slack..(lead + pane.bytes.end).next_multiple_of(granule);
             let region = &self.regions[pane.device];
-            region.place(&mut space, range.clone(), pane.offset - slack as u64, writable)?;
+            let from = (pane.device, pane.offset - slack as u64);
+            region.place(&mut space, range.clone(), from, writable)?;
             if region.backing != super::Backing::Disk {
                 space.prefault(range, false);
             }
@@ -99,6 +95,11 @@ impl Window {
     /// Valid while the window and its media live.
     pub fn base(&self) -> *mut u8 {
         self.base.as_ptr()
+    }
+
+    /// For a map that starts `skip` bytes in. `None` if it lies in this process's own memory.
+    pub fn plan(&self, skip: usize, media: &Media) -> Option<Plan> {
+        Some(self.space.as_ref()?.plan(self.base().wrapping_add(skip), media))
     }
 
     fn at(&self, range: &Range<usize>) -> *mut u8 {

@@ -9,6 +9,7 @@ impl Pool {
     /// Closes now, whatever clones remain; their calls then fail. Dropping the last clone does the
     /// same, but cannot report a failure. Fails with `EBUSY` while bytes are borrowed or mapped.
     pub fn close(&self) -> Result<()> {
+        self.reclaim_exports();
         self.shared.close()
     }
 
@@ -31,7 +32,7 @@ impl Shared {
             return Ok(());
         }
         require(!sync::holds(&self.turn), Errno::EDEADLK)?;
-        let (_turn, mut jobs) = (self.turn.write(), self.jobs.lock());
+        let (_turn, mut jobs) = (self.take_turn(), self.jobs.lock());
         if volume.require_open().is_err() {
             return Ok(());
         }

@@ -1,11 +1,12 @@
 //! The operations that a pool and a transaction both offer.
 
 use crate::error::{Attempt, Errno, Result, require};
-use crate::fs::{Contents, Op, attributes, create, names, rename, write};
+use crate::fs::{Contents, Op, attributes, create, names, permission, rename, write, xattr};
 use crate::inode::{Detail, Inode};
 use crate::service::Engine;
 use crate::{
-    Atime, DirEntry, Kind, MAX_SYMLINK, NewInode, Node, Rename, SetAttributes, Stat, WriteFlags,
+    Atime, DirEntry, Identity, Kind, MAX_SYMLINK, NewInode, Node, Rename, SetAttributes, SetXattr,
+    Stat, WriteFlags,
 };
 
 /// How a pool or a transaction reaches inodes.
@@ -20,6 +21,11 @@ pub trait Access {
     ) -> Result<R>;
 
     fn change<R>(&self, work: impl FnMut(&mut Op<'_>) -> Attempt<R>) -> Result<R>;
+
+    /// Inspects an inode's attributes, and does not keep them from changing afterwards.
+    fn glance<R>(&self, node: Node, look: impl Fn(&Inode) -> Result<R>) -> Result<R> {
+        self.inspect(node, Detail::Attributes, look)
+    }
 
     /// When its reads set the access time.
     fn atime(&self) -> Atime;
@@ -65,7 +71,7 @@ pub trait Access {
 
 /// File operations. On a pool each is atomic, and durable when it returns.
 ///
-/// None of them checks permissions: on a mount, the kernel has done that.
+/// None of them checks permissions: that is for the kernel, or for a caller of [`Files::permits`].
 pub trait Files: Access {
     /// Finds a name in a directory, `.` and `..` included.
     #[inline]
@@ -77,6 +83,13 @@ pub trait Files: Access {
     #[inline]
     fn stat(&self, node: Node) -> Result<Stat> {
         self.inspect(node, Detail::Attributes, |inode| Ok(inode.stat(node.ino)))
+    }
+
+    /// Whether its mode and ACL give `who` all the rights that are `wanted`, as three bits of a mode.
+    fn permits(&self, node: Node, who: &Identity, wanted: u32) -> Result<(bool, Stat)> {
+        self.glance(node, |inode| {
+            Ok((permission::permits(inode, who, wanted), inode.stat(node.ino)))
+        })
     }
 
     /// Reads verified bytes. It is short only at the end of the file.
@@ -161,5 +174,34 @@ pub trait Files: Access {
         how: Rename,
     ) -> Result<()> {
         self.change(|op| rename::rename(op, (from_dir, from), (to_dir, to), how))
+    }
+
+    /// The value of an extended attribute.
+    fn get_xattr(&self, node: Node, name: &[u8]) -> Result<Vec<u8>> {
+        self.inspect(node, Detail::Attributes, |inode| xattr::get(inode, name))
+    }
+
+    /// The names of an inode's extended attributes, in order.
+    fn list_xattrs(&self, node: Node) -> Result<Vec<Vec<u8>>> {
+        self.inspect(node, Detail::Attributes, |inode| {
+            Ok(inode.xattrs().keys().map(|name| name.to_vec()).collect())
+        })
+    }
+
+    /// Sets an extended attribute. An access ACL also sets the mode, without set-gid if so asked.
+    fn set_xattr(
+        &self,
+        node: Node,
+        name: &[u8],
+        value: &[u8],
+        how: SetXattr,
+        drop_set_gid: bool,
+    ) -> Result<()> {
+        self.change(|op| xattr::set(op, node, name, value, how, drop_set_gid))
+    }
+
+    /// Removes an extended attribute. Removing an ACL that is not there succeeds, as on ext4.
+    fn remove_xattr(&self, node: Node, name: &[u8]) -> Result<()> {
+        self.change(|op| xattr::remove(op, node, name))
     }
 }

@@ -19,10 +19,10 @@ mod commit_tests;
 mod identity_tests;
 
 pub use files::Files;
-pub use map::{Borrowed, Extent, Mapping, MappingMut};
+pub use map::{Borrowed, Borrower, Extent, Mapping, MappingMut};
 pub use mounted::SnapshotHook;
 pub use options::{FormatOptions, Growth};
-pub use report::{Counters, Info, MemberInfo, Space, Usage};
+pub use report::{Counters, Info, MemberInfo, Space, Usage, WritableMap};
 pub use transaction::Transaction;
 
 use crate::commit::Role;
@@ -36,7 +36,7 @@ use crate::volume::NO_MARKS;
 use crate::{Atime, DefragReport, Node, ScrubReport, SnapshotInfo};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
-use map::{Loan, Loans};
+use map::{Exports, Loan, Loans};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -57,6 +57,7 @@ struct Shared {
     /// Held by the one transaction that may wait for locks.
     turn: CachePadded<BiasedLock<()>>,
     loans: CachePadded<Loans>,
+    exports: Exports,
     before_snapshot: Mutex<Option<SnapshotHook>>,
     opening: Opening,
 }
@@ -101,11 +102,17 @@ impl Pool {
         !self.engine().volume().accepts_changes()
     }
 
+    /// Whether this process was forked from the one that has it open.
+    pub fn is_inherited(&self) -> bool {
+        !self.engine().volume().is_ours()
+    }
+
     /// Refuses or allows changes. Only a pool that was opened for writing can allow them.
     pub fn set_read_only(&self, read_only: bool) -> Result<()> {
         let (engine, volume) = (self.engine(), self.engine().volume());
         volume.require_open()?;
         if read_only {
+            self.reclaim_exports();
             require(engine.fs().leases().is_empty(), Errno::EBUSY)?;
             return shutdown::stop_changes(engine);
         }
@@ -134,6 +141,7 @@ impl Pool {
     pub fn create_snapshot(&self, name: &[u8]) -> Result<()> {
         require_name(name)?;
         self.engine().volume().require_open()?;
+        self.reclaim_exports();
         let hook = self.shared.before_snapshot.lock().clone();
         hook.map_or(Ok(()), |hook| hook())?;
         Ok(snapshot::create(self.engine(), name)?)

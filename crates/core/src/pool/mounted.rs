@@ -2,12 +2,12 @@
 
 use super::files::{Access, Files};
 use crate::commit::Role;
-use crate::error::{Attempt, Result};
-use crate::format::PAGE;
-use crate::fs::Op;
+use crate::error::{Attempt, Errno, Result, require};
+use crate::fs::map::Lease;
+use crate::fs::{Op, write};
 use crate::inode::{Detail, Inode};
 use crate::service::Engine;
-use crate::{Atime, Node, Notice, Pool};
+use crate::{Atime, Node, Pool, Watcher, WritableMap, WriteFlags};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -56,34 +56,51 @@ impl Access for Outsider<'_> {
 impl Files for Outsider<'_> {}
 
 impl Pool {
-    /// Starts or stops leaving notices of changes, for [`Pool::take_notices`].
-    pub fn watch(&self, on: bool) {
-        self.engine().store().watch(on);
-        if !on {
-            self.take_notices();
-        }
+    /// Gives the pool its one watcher, or takes that away. Fails with `EBUSY` if it has one.
+    pub fn set_watcher(&self, watcher: Option<Arc<dyn Watcher>>) -> Result<()> {
+        require(self.engine().store().set_watcher(watcher), Errno::EBUSY)
     }
 
-    /// What has changed since the last call.
-    pub fn take_notices(&self) -> Vec<Notice> {
-        self.engine().store().take_notices()
+    /// Starts or stops telling the watcher of an inode, which it must keep pinned meanwhile.
+    pub fn watch(&self, ino: u64, on: bool) {
+        if let Some(pins) = self.engine().cache().pins_if_any(ino)
+            && !Node::any(ino).in_snapshot()
+        {
+            pins.set_watched(on);
+        }
     }
 
     /// A clone for the watcher itself, whose changes leave no notices.
     pub fn as_watcher(&self) -> Pool {
         Pool { role: Role::Mount, ..self.clone() }
     }
+
+    /// Writes bytes from a cache, except the ranges that `newer` gives while the file is locked.
+    pub fn write_back(
+        &self,
+        node: Node,
+        offset: u64,
+        data: &[u8],
+        flags: WriteFlags,
+        newer: &dyn Fn() -> Vec<Range<u64>>,
+    ) -> Result<()> {
+        self.change(|op| write::write_around(op, node, offset, data, flags, newer))
+    }
+
     /// The pool as a mount reads it: with its own rule for access times, and also under writable
     /// maps, whose stores it sees eight bytes at a time.
     pub fn with_atime(&self, atime: Atime) -> impl Files + '_ {
         Outsider { pool: self, atime }
     }
 
-    /// The inodes and bytes that can change unlogged, through a writable map.
-    pub fn writable_maps(&self) -> Vec<(u64, Range<u64>)> {
-        let leases = self.engine().fs().leases();
-        let bytes = |pages: &Range<u64>| pages.start * PAGE..pages.end * PAGE;
-        leases.iter().map(|lease| (lease.node.ino, bytes(&lease.pages))).collect()
+    /// What can change unlogged.
+    pub fn writable_maps(&self) -> Vec<WritableMap> {
+        let describe = |lease: &Lease| WritableMap {
+            ino: lease.node.ino,
+            bytes: lease.bytes(),
+            holder: lease.holder.as_deref().map(String::from),
+        };
+        self.engine().fs().leases().iter().map(describe).collect()
     }
 
     /// Records that stores through the kernel's map of a file were lost, and nobody could be told.

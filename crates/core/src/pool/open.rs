@@ -193,13 +193,14 @@ impl Survey {
         let dropped_operations = findings.dropped.len() as u64;
         let opening =
             Opening { recovered, dropped_operations, damage, unsealed: findings.unsealed };
-        let (jobs, turn, loans, before_snapshot) = Default::default();
+        let (jobs, turn, loans, exports, before_snapshot) = Default::default();
         let mut shared = Shared {
             engine,
             jobs,
             atime: options.atime.into(),
             turn,
             loans,
+            exports,
             before_snapshot,
             opening,
         };

@@ -3,12 +3,12 @@
 use super::files::Access;
 use crate::commit::Role;
 use crate::error::{Attempt, Errno, Result, Stop, require};
-use crate::fs::{Contents, Op, allocate, attributes, buffer, create, reflink, write, xattr};
+use crate::fs::{Contents, Op, allocate, attributes, buffer, create, reflink, write};
 use crate::inode::{Detail, Inode};
 use crate::log::END_INDEX;
 use crate::service::{Engine, shutdown};
 use crate::sync::{self, Tenure};
-use crate::{Allocate, Atime, Files, Kind, NewInode, Node, Pool, SetXattr, Stat, WriteFlags};
+use crate::{Allocate, Atime, Files, Kind, NewInode, Node, Pool, Stat, WriteFlags};
 
 impl Access for Pool {
     #[inline(always)]
@@ -77,6 +77,13 @@ impl Pool {
             }
             Ok(found)
         })
+    }
+
+    /// Takes more pins, for a caller that has one. It needs no lock, and so cannot fail.
+    pub fn pin_again(&self, node: Node, count: u64) {
+        if let Some(pins) = self.engine().cache().pins_if_any(node.ino) {
+            (0..count).for_each(|_| pins.pin());
+        }
     }
 
     /// Gives up `count` pins.
@@ -237,34 +244,5 @@ impl Pool {
     /// Gives `to` the contents of `from` and new permissions, as one operation. Returns the length.
     pub fn copy_file(&self, from: Node, to: Node, permissions: u32) -> Result<u64> {
         self.change(|op| reflink::copy_file(op, from, to, permissions))
-    }
-
-    /// The value of an extended attribute.
-    pub fn get_xattr(&self, node: Node, name: &[u8]) -> Result<Vec<u8>> {
-        self.inspect(node, Detail::Attributes, |inode| xattr::get(inode, name))
-    }
-
-    /// The names of an inode's extended attributes, in order.
-    pub fn list_xattrs(&self, node: Node) -> Result<Vec<Vec<u8>>> {
-        self.inspect(node, Detail::Attributes, |inode| {
-            Ok(inode.xattrs().keys().map(|name| name.to_vec()).collect())
-        })
-    }
-
-    /// Sets an extended attribute. An access ACL also sets the mode, without set-gid if so asked.
-    pub fn set_xattr(
-        &self,
-        node: Node,
-        name: &[u8],
-        value: &[u8],
-        how: SetXattr,
-        drop_set_gid: bool,
-    ) -> Result<()> {
-        self.change(|op| xattr::set(op, node, name, value, how, drop_set_gid))
-    }
-
-    /// Removes an extended attribute. Removing an ACL that is not there succeeds, as on ext4.
-    pub fn remove_xattr(&self, node: Node, name: &[u8]) -> Result<()> {
-        self.change(|op| xattr::remove(op, node, name))
     }
 }

@@ -10,8 +10,7 @@ use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine, Time};
 use std::path::PathBuf;
 
 /// As `statfs` gives it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,
@@ -23,8 +22,7 @@ pub struct Space {
 }
 
 /// The pool's bytes by use. They add up to the size of its members.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub data: u64,
     pub logs: u64,
@@ -42,8 +40,7 @@ pub struct Usage {
 }
 
 /// A pool's identity and state.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Info {
     pub uuid: String,
     pub label: String,
@@ -68,12 +65,36 @@ pub struct Info {
     pub unrepaired: u64,
     pub lost_stores: u64,
     pub counters: Counters,
+    #[serde(default)]
+    pub writable_maps: Vec<WritableMap>,
+}
+
+/// Bytes of a file that are stored to in place. Writing to them, or a snapshot, gives `EBUSY`.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct WritableMap {
+    pub ino: u64,
+    pub bytes: std::ops::Range<u64>,
+    /// The process that asked for it, for people. `None` if that has the pool open.
+    pub holder: Option<String>,
 }
 
 impl Info {
     /// Whether every operation that has returned survives a power cut.
     pub fn survives_power_cut(&self) -> bool {
         self.durability.survives_power_cut() && self.buffer_size.is_none()
+    }
+
+    /// For sending: that takes only UTF-8 paths, and these are for people to read.
+    pub fn make_portable(&mut self) {
+        for path in self.members.iter_mut().filter_map(|member| member.path.as_mut()) {
+            *path = path.to_string_lossy().into_owned().into();
+        }
+    }
+
+    /// Whether only a sync of the whole pool brings a change to its disk.
+    pub fn needs_sync_all(&self) -> bool {
+        self.durability == Durability::Process
+            && self.members.iter().any(|member| member.backing == Some(Backing::Disk))
     }
 
     /// What the pool survives, for people.
@@ -90,8 +111,7 @@ impl Info {
 }
 
 /// One device of a pool.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct MemberInfo {
     pub path: Option<PathBuf>,
     pub size: u64,
@@ -114,8 +134,7 @@ pub struct MemberInfo {
 }
 
 /// Counts since the pool was opened, unless said otherwise.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Counters {
     pub operations: u64,
     pub transactions: u64,
@@ -133,9 +152,9 @@ pub struct Counters {
     pub buffered_bytes: u64,
     pub write_backs: u64,
     /// The DRAM that inodes and snapshot views take now, and their budget.
-    #[cfg_attr(feature = "serde", serde(default))]
+    #[serde(default)]
     pub cache_bytes: u64,
-    #[cfg_attr(feature = "serde", serde(default))]
+    #[serde(default)]
     pub cache_limit: u64,
 }
 
@@ -231,6 +250,7 @@ impl Pool {
             unrepaired: 0,
             lost_stores: 0,
             counters: Counters::default(),
+            writable_maps: Vec::new(),
         };
         if engine.volume().is_ours() {
             let failure = volume
@@ -238,9 +258,16 @@ impl Pool {
                 .failure()
                 .map(|why| format!("{} is read-only because {why}", volume.name()));
             info.read_only_reason = self.shared.opening.damage.clone().or(failure);
+            self.reclaim_exports();
+            info.writable_maps = self.writable_maps();
             self.add_history(&mut info);
         }
         info
+    }
+
+    /// How many operations have been committed since the pool was opened.
+    pub fn count_operations(&self) -> u64 {
+        self.engine().store().lanes().map(|lane| lane.operations()).sum()
     }
 
     fn describe(&self, member: usize) -> MemberInfo {
@@ -299,7 +326,7 @@ impl Pool {
         let (cache_bytes, cache_limit) = engine.cache().usage();
         let retired_pages = engine.space().retired().for_good.len() as u64;
         info.counters = Counters {
-            operations: engine.store().lanes().map(|lane| lane.operations()).sum(),
+            operations: self.count_operations(),
             transactions: engine.store().lanes().map(|lane| lane.transactions()).sum(),
             logs_cleaned: cleaned.logs,
             log_pages_freed: cleaned.pages_freed,

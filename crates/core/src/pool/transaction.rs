@@ -1,5 +1,6 @@
 //! Many changes as one operation.
 
+use super::Shared;
 use super::files::Access;
 use crate::commit::Role;
 use crate::error::{Attempt, Errno, Result, Stop, require};
@@ -41,7 +42,7 @@ impl Pool {
         let (engine, role) = (self.engine(), Role::Transaction { may_wait });
         let tenure = Tenure::begin(may_wait).ok_or(Errno::EDEADLK)?;
         engine.store().require_writable(role)?;
-        let turn = may_wait.then(|| self.shared.turn.write());
+        let turn = may_wait.then(|| self.shared.take_turn());
         // So that closing this pool from within it fails, whether or not it took the turn.
         sync::keep(&self.shared.turn);
         let op = Box::write(Box::new_uninit(), Op::new(engine.fs(), role, Tries::default())).into();
@@ -49,10 +50,22 @@ impl Pool {
     }
 }
 
+impl Shared {
+    #[inline]
+    pub(super) fn take_turn(&self) -> WriteGuard<'_, ()> {
+        self.turn.try_write().unwrap_or_else(|| sync::sleep_in(|| self.turn.write()))
+    }
+}
+
 impl<'a> Transaction<'a> {
     /// Whether this thread is within one, on any pool.
     pub fn is_running() -> bool {
         Tenure::is_running()
+    }
+
+    /// Whether it may be keeping anyone waiting.
+    pub fn may_be_in_the_way(&self) -> bool {
+        sync::has_sleepers()
     }
 
     /// Makes every step durable, with at most two fences.
@@ -124,6 +137,10 @@ impl Access for Transaction<'_> {
         self.step(work)
     }
 
+    fn glance<R>(&self, node: Node, look: impl Fn(&Inode) -> Result<R>) -> Result<R> {
+        self.step(|op| op.glance(node, &look))
+    }
+
     fn atime(&self) -> Atime {
         Atime::Never
     }
@@ -138,6 +155,6 @@ impl Files for Transaction<'_> {
 
     /// A link never changes, so the lock on its name is enough.
     fn read_link(&self, node: Node) -> Result<Vec<u8>> {
-        self.step(|op| op.glance(node, |inode| self.link_target(node, inode)))
+        self.glance(node, |inode| self.link_target(node, inode))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Engine, catalog, clean, retire, write_back};
 use crate::cache::Cell;
-use crate::commit::Role;
+use crate::commit::{self, Role};
 use crate::error::{Attempt, Stop, rarely};
 use crate::fs::{Op, Shortage, Tries, small_write, write};
 use crate::inode::Inode;
@@ -68,6 +68,7 @@ impl Engine {
         else {
             return self.write_any(role, node, offset, data, flags);
         };
+        commit::deliver();
         if let Some(overdue) = overdue {
             self.catch_up(overdue.as_slice());
         }
@@ -173,6 +174,7 @@ impl Engine {
     /// Pays for an operation that has finished, with the work that cannot be left to the background.
     #[inline(always)]
     pub fn catch_up(&self, overdue: &[u64]) {
+        commit::deliver();
         if rarely(!overdue.is_empty()) {
             overdue.iter().for_each(|&ino| clean::clean_overdue(self, ino));
         }

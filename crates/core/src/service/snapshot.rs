@@ -17,8 +17,7 @@ use parking_lot::MutexGuard;
 use std::collections::HashMap;
 
 /// A snapshot, as listed.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct SnapshotInfo {
     /// Its name under `.snapshots`.
     pub name: Vec<u8>,

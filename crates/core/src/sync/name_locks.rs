@@ -107,9 +107,7 @@ impl NameLocks {
     pub fn wait_for(&self, lock: NameLock, longest: Duration) -> bool {
         let shard = self.shard(lock.key.dir);
         let mut locks = shard.locks.lock();
-        !shard
-            .released
-            .wait_while_for(&mut locks, |locks| locks.contains_key(&lock), longest)
-            .timed_out()
+        let is_held = |locks: &mut BTreeMap<NameLock, bool>| locks.contains_key(&lock);
+        !super::sleep_in(|| shard.released.wait_while_for(&mut locks, is_held, longest)).timed_out()
     }
 }

@@ -5,8 +5,7 @@ use crate::limits::MAX_POOL_SIZE;
 use std::{fmt, ops::Range, str::FromStr};
 
 /// What protects file data. Metadata is always mirrored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
 pub enum Protection {
     /// Damage is detected.
     #[default]

@@ -36,9 +36,14 @@ impl AccessTimes {
         }
     }
 
-    pub fn for_directory(&self, open_flags: i32) -> Atime {
+    /// Whether every write must be durable, as the `sync` option asks.
+    pub fn is_synchronous(&self) -> bool {
+        self.mount_flags.read().contains(MsFlags::MS_SYNCHRONOUS)
+    }
+
+    pub fn for_directory(&self) -> Atime {
         let is_spared = self.mount_flags.read().contains(MsFlags::MS_NODIRATIME);
-        if is_spared { Atime::Never } else { self.for_file(open_flags) }
+        if is_spared { Atime::Never } else { self.for_file(0) }
     }
 
     /// Notes a read that may fill the page cache, and returns the rule for it.

@@ -36,6 +36,7 @@ impl Adapter {
         reply: impl FnOnce(&Self, Result<Stat>) + Send + 'static,
     ) {
         let is_writing_back = || self.kernel.wait().mount.has_thread(caller.thread);
+        self.view.tell_attributes(ino.0);
         match self.pool.stat(node(ino)) {
             Ok(stat) if self.mapped.may_hide_all_data(&stat) && !is_writing_back() => self
                 .serve_apart(move |adapter| {
@@ -78,7 +79,12 @@ impl Adapter {
             changes.drop_set_id = !(has_removed_capabilities && caller.has(Capability::KeepSetId));
         }
         changes.drop_set_gid = changes.drop_set_id && self.forfeits_set_gid(caller, ino)?;
-        let stat = self.pool.set_attributes(node(ino), &changes)?;
+        self.view.tell_attributes(ino.0);
+        let stat = self.pool.unless_unmapped(|| self.pool.set_attributes(node(ino), &changes))?;
+        if stat.kind == Kind::Directory {
+            // The next listing may have to set the access time.
+            self.kernel.wait().notifier.drop_pages(ino.0, &WHOLE_FILE);
+        }
         if size.is_some() || modified.is_some() {
             self.mapped.note_modified(ino);
         }

@@ -1,4 +1,4 @@
-//! Opens files of this process's own mount by their numbers, to have them written back.
+//! Opens files of this process's own mount by their numbers, to lock them or have them written back.
 //!
 //! A notification does that too, but a thread that waits in one keeps the connection open: if the
 //! process is killed just then, it waits for itself. A thread that waits here does not.
@@ -10,19 +10,23 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{io, thread};
 
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
 use nix::sys::signal::SigSet;
+use nix::sys::stat::Mode;
 use nix::unistd::{geteuid, gettid};
 use parking_lot::Mutex;
-use pmfs_core::{Node, PAGE_SIZE};
+use pmfs::locks::Lockable;
+use pmfs_core::{MAX_NAME, Node, PAGE_SIZE};
 
 use super::attributes::generation;
 
 /// The kernel's `FILEID_INO64_GEN`.
 const HANDLE_TYPE: i32 = 0x81;
+const NUMBER_LEN: usize = MAX_NAME + 1;
 /// The same on every architecture.
 const SYS_CACHESTAT: libc::c_long = 451;
 
@@ -47,8 +51,8 @@ struct CacheStat {
 
 pub struct OwnMount {
     root: PathBuf,
-    device: Option<u64>,
-    /// The threads that are in [`Self::with_files`].
+    pub device: Option<u64>,
+    /// The threads that are using it.
     threads: Mutex<HashSet<u32>>,
 }
 
@@ -74,21 +78,50 @@ impl OwnMount {
             return HashSet::new();
         }
         let work = || {
-            let thread = gettid().as_raw() as u32;
-            self.threads.lock().insert(thread);
-            let done = leave_descriptor_table().and_then(|()| self.open_root()).map(|root| {
+            self.with_root(|root| {
                 let succeeds =
-                    |&&node: &&Node| open(&root, node).and_then(|file| action(node, file)).is_ok();
-                files.iter().filter(succeeds).map(|file| file.ino).collect()
-            });
-            self.threads.lock().remove(&thread);
-            done
+                    |&&node: &&Node| open(root, node).and_then(|file| action(node, file)).is_ok();
+                Ok(files.iter().filter(succeeds).map(|file| file.ino).collect())
+            })
         };
         let done = thread::scope(|scope| {
             let thread = thread::Builder::new().name("pmfs-write-back".into());
             thread.spawn_scoped(scope, work).ok()?.join().ok()?.ok()
         });
         done.unwrap_or_default()
+    }
+
+    /// Opens a file with no need of a capability. The thread can use no other descriptor from then on.
+    ///
+    /// It looks up a name that is too long to be a real one, and that spells the number. A directory
+    /// cannot have a second name, and is found by its path.
+    pub fn open_privately(&self, file: &Lockable, access: OFlag) -> io::Result<File> {
+        let path = file.path.as_ref().map(|path| Path::new(".").join(path));
+        let path = path.unwrap_or_else(|| format!("{:0>NUMBER_LEN$}", file.ino).into());
+        let flags = access | OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let flags = flags | if file.path.is_some() { OFlag::O_DIRECTORY } else { OFlag::empty() };
+        self.with_root(|root| {
+            let opened = File::from(openat(root, &path, flags, Mode::empty())?);
+            let found = opened.metadata()?;
+            if (Some(found.dev()), found.ino()) != (self.device, file.ino) {
+                return Err(io::Error::other("its path leads to another file now"));
+            }
+            Ok(opened)
+        })
+    }
+
+    /// The inode that [`Self::open_privately`] means by a name.
+    pub fn number_in(&self, name: &[u8], thread: u32) -> Option<u64> {
+        (name.len() == NUMBER_LEN && self.has_thread(thread)).then_some(())?;
+        str::from_utf8(name).ok()?.parse().ok()
+    }
+
+    fn with_root<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        let thread = gettid().as_raw() as u32;
+        self.threads.lock().insert(thread);
+        let done = leave_descriptor_table().and_then(|()| work(&self.open_root()?));
+        self.threads.lock().remove(&thread);
+        done
     }
 
     fn open_root(&self) -> io::Result<File> {
@@ -125,7 +158,7 @@ pub fn sync_range(file: &File, bytes: &Range<u64>) -> io::Result<()> {
 
 /// Gives this thread descriptors of its own, so that it does not hold `/dev/fuse`. Nor does closing
 /// a file here drop the locks that the process has on it.
-pub fn leave_descriptor_table() -> io::Result<()> {
+fn leave_descriptor_table() -> io::Result<()> {
     // A handler would miss its descriptors here.
     SigSet::all().thread_block()?;
     // SAFETY: the other threads keep their descriptors, and this one uses none from before.

@@ -1,15 +1,16 @@
 //! Requests on the bytes of a file.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
-use fuser::{INodeNo, ReplyData};
-use pmfs_core::{Allocate, Errno, Files, PAGE_SIZE, Result, WriteFlags};
+use fuser::{INodeNo, ReplyData, ReplyWrite};
+use pmfs_core::{Allocate, Errno, Files, Notice, PAGE_SIZE, Result, Watcher, WriteFlags};
 
 use super::caller::Caller;
 use super::set_id::CAPABILITY_XATTR;
 use super::{Adapter, Fsync, errno, node};
 
-const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
+pub const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 /// A reply counts bytes in 32 bits. Whole pages, so that the next call can share pages too.
 const MAX_COPY: u64 = (1 << 32) - PAGE_SIZE as u64;
 
@@ -20,8 +21,12 @@ impl Adapter {
         offset: u64,
         len: usize,
         flags: i32,
+        is_direct: bool,
         reply: ReplyData,
     ) {
+        if !is_direct {
+            self.view.tell_bytes(ino.0, offset..offset + len as u64);
+        }
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
         let pool = self.pool.with_atime(self.atime.for_read(ino, flags));
         BUFFER.with_borrow_mut(|buffer| {
@@ -35,6 +40,44 @@ impl Adapter {
         });
     }
 
+    /// `sent` is where the kernel has put the bytes, and `end` is where they really end.
+    pub(super) fn reply_written(
+        &self,
+        ino: INodeNo,
+        sent: Range<u64>,
+        end: Result<u64>,
+        reply: ReplyWrite,
+    ) {
+        let len = sent.end - sent.start;
+        match end {
+            Ok(end) if end == sent.end => reply.written(len as u32),
+            Ok(end) => self.reply_misplaced(ino.0, [sent, end - len..end], reply),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    /// Another route has changed the size since the kernel chose where to append, so its pages are
+    /// wrong in both places. It keeps the last one locked until the reply, unless that is whole.
+    fn reply_misplaced(&self, ino: u64, places: [Range<u64>; 2], reply: ReplyWrite) {
+        for range in places.clone() {
+            self.invalidator.note(ino, Notice::Bytes { range, resizes: true });
+        }
+        self.serve_apart(move |adapter| {
+            let (sent, notifier) = (&places[0], &adapter.kernel.wait().notifier);
+            let last = (sent.end - 1) / PAGE_SIZE as u64 * PAGE_SIZE as u64;
+            let is_whole = sent.start <= last && sent.end == last + PAGE_SIZE as u64;
+            let locked = if is_whole { 0..0 } else { last..last + PAGE_SIZE as u64 };
+            // Before Linux 5.13 it keeps them all locked.
+            for place in places.iter().filter(|_| adapter.has_direct_io) {
+                notifier.drop_pages(ino, &(place.start..place.end.min(locked.start)));
+                notifier.drop_pages(ino, &(place.start.max(locked.end)..place.end));
+            }
+            reply.written((sent.end - sent.start) as u32);
+            adapter.invalidator.deliver(ino);
+        });
+    }
+
+    /// Returns the offset after the bytes.
     pub(super) fn write_bytes(
         &self,
         caller: Caller,
@@ -43,15 +86,20 @@ impl Adapter {
         data: &[u8],
         request: fuser::WriteFlags,
         flags: i32,
-    ) -> Result<()> {
+    ) -> Result<u64> {
+        let sent = offset..offset + data.len() as u64;
         if request.contains(fuser::WriteFlags::FUSE_WRITE_CACHE) {
-            return self.mapped.accept(ino, offset, data);
+            return self.mapped.accept(ino, offset, data).map(|()| sent.end);
+        } else if !request.contains(fuser::WriteFlags::FUSE_WRITE_LOCKOWNER) {
+            self.view.tell_bytes(ino.0, sent);
         }
+        // Where the kernel knows the size and chose another place, the call had `RWF_NOAPPEND`.
+        let append = flags & libc::O_APPEND != 0
+            && (self.pool.stat(node(ino))?.size == offset || self.view.was_resized(ino.0));
         let drop_set_id = request.contains(fuser::WriteFlags::FUSE_WRITE_KILL_SUIDGID)
             && self.pool.stat(node(ino))?.permissions & SET_ID_BITS != 0;
         let how = WriteFlags {
-            // The kernel's idea of the end is right unless the library has appended since.
-            append: flags & libc::O_APPEND != 0 && self.lookups.is_shared(),
+            append,
             sync: flags & libc::O_DSYNC != 0,
             drop_set_id,
             drop_set_gid: drop_set_id && self.forfeits_set_gid(caller, ino)?,
@@ -62,19 +110,16 @@ impl Adapter {
             self.pool.remove_xattr(node(ino), CAPABILITY_XATTR)?;
         }
 
-        let end = self.pool.write(node(ino), offset, data, how)?;
+        let end = self.pool.unless_unmapped(|| self.pool.write(node(ino), offset, data, how))?;
         self.mapped.note_modified(ino);
-
-        let misplaced = how.append && end != offset + data.len() as u64;
-        if how.drop_set_id || misplaced {
-            // Otherwise exec would go on honouring the old mode. A new size also makes the
-            // kernel drop the pages into which it copied a misplaced append.
+        if how.drop_set_id {
+            // Otherwise exec would go on honouring the old mode.
             self.expire_attributes(ino);
         }
         if how.sync && self.fsync == Fsync::SyncPool {
             self.pool.sync_all()?;
         }
-        Ok(())
+        Ok(end)
     }
 
     /// ENOSYS tells the kernel that `fsync` always succeeds, and it stops asking.
@@ -101,7 +146,7 @@ impl Adapter {
             libc::FALLOC_FL_PUNCH_HOLE if keep_size => Allocate::Punch,
             _ => return Err(Errno(libc::EOPNOTSUPP)),
         };
-        self.pool.allocate(node(ino), offset, len, how)?;
+        self.pool.unless_unmapped(|| self.pool.allocate(node(ino), offset, len, how))?;
         self.mapped.note_modified(ino);
         Ok(())
     }
@@ -113,8 +158,9 @@ impl Adapter {
         len: u64,
         source_flags: i32,
     ) -> Result<u32> {
-        let copied =
-            self.pool.copy_range(node(from.0), from.1, node(to.0), to.1, len.min(MAX_COPY))?;
+        let copy =
+            || self.pool.copy_range(node(from.0), from.1, node(to.0), to.1, len.min(MAX_COPY));
+        let copied = self.pool.unless_unmapped(copy)?;
         self.mapped.note_modified(to.0);
         self.mark_accessed(from.0, source_flags);
         Ok(copied as u32)

@@ -18,6 +18,7 @@ use parking_lot::{Condvar, Mutex};
 use pmfs_core::{Errno, Files, Node, PAGE_SIZE, Pool, Result, Stat, Time, WriteFlags};
 
 use super::{Kernel, by_handle, node};
+use crate::view::KernelView;
 
 pub const WHOLE_FILE: Range<u64> = 0..i64::MAX as u64;
 /// The longest wait for requests that the kernel may or may not be about to send.
@@ -30,7 +31,7 @@ const WAITS_FOR_WRITE_BACK: Version = Version(7, 44);
 
 pub struct MappedStores {
     pool: Pool,
-    is_shared: bool,
+    view: Arc<KernelView>,
     kernel: Arc<OnceLock<Kernel>>,
     state: Mutex<State>,
     all_released: Condvar,
@@ -61,8 +62,8 @@ struct Mappable {
 }
 
 impl MappedStores {
-    pub fn new(pool: Pool, is_shared: bool, kernel: Arc<OnceLock<Kernel>>) -> Self {
-        Self { pool, is_shared, kernel, state: Mutex::default(), all_released: Condvar::new() }
+    pub fn new(pool: Pool, view: Arc<KernelView>, kernel: Arc<OnceLock<Kernel>>) -> Self {
+        Self { pool, view, kernel, state: Mutex::default(), all_released: Condvar::new() }
     }
 
     pub(super) fn meet_kernel(&self, protocol: Version) {
@@ -107,6 +108,12 @@ impl MappedStores {
 
     pub(super) fn may_have(&self, ino: INodeNo) -> bool {
         self.state.lock().files.contains_key(&ino.0)
+    }
+
+    /// Whether only the kernel can sync the file, and report what became of its stores.
+    pub(super) fn needs_kernel_to_sync(&self, ino: INodeNo) -> bool {
+        let has_lost = self.with_file(ino, |file| file.has_lost_stores);
+        has_lost.is_some_and(|has_lost| has_lost || self.view.has_bytes(ino.0, &WHOLE_FILE))
     }
 
     /// Programs take a file without blocks for one hole, and do not read it.
@@ -170,9 +177,12 @@ impl MappedStores {
 
     /// The kernel writes each dirty page back before it drops it.
     fn drop_pages(&self, ino: INodeNo, bytes: Range<u64>) {
-        let len = bytes.end - bytes.start;
-        // It fails only if the kernel has nothing cached, or the mount is gone.
-        let _ = self.kernel.wait().notifier.inval_inode(ino, bytes.start as i64, len as i64);
+        self.kernel.wait().notifier.drop_pages(ino.0, &bytes);
+        self.wait_for_write_back(ino);
+    }
+
+    /// Call after dropping pages. Older kernels do not wait for those that were on their way.
+    pub fn wait_for_write_back(&self, ino: INodeNo) {
         if !self.kernel_waits() {
             self.wait_for_quiet(ino);
         }
@@ -225,13 +235,15 @@ impl MappedStores {
         data: &[u8],
         how: WriteFlags,
     ) -> Result<()> {
-        if self.pool.write(node(ino), start, data, how).is_ok() {
+        // The kernel's page lacks what another route has just written to it.
+        let newer = || self.view.newer_bytes(ino.0);
+        let write = |offset, bytes| self.pool.write_back(node(ino), offset, bytes, how, &newer);
+        if self.pool.unless_unmapped(|| write(start, data)).is_ok() {
             return Ok(());
         }
         let mut outcome = Ok(());
         for (offset, page) in (start..).step_by(PAGE_SIZE).zip(data.chunks(PAGE_SIZE)) {
-            let written = self.pool.write(node(ino), offset, page, how);
-            outcome = outcome.and(written.map(drop));
+            outcome = outcome.and(write(offset, page));
         }
         outcome
     }
@@ -250,8 +262,7 @@ impl MappedStores {
 
     /// Call when a request has changed the file's modification time.
     pub(super) fn note_modified(&self, ino: INodeNo) {
-        if self.is_shared
-            && self.may_have(ino)
+        if self.may_have(ino)
             && let Ok(stat) = self.pool.stat(node(ino))
         {
             self.with_file(ino, |file| file.modified = stat.modified);
@@ -261,11 +272,10 @@ impl MappedStores {
     /// Whether the library has set a time, which stores from before then must not replace.
     /// A write leaves the two times equal.
     fn has_time_from_library(&self, ino: INodeNo) -> bool {
-        self.is_shared
-            && self.pool.stat(node(ino)).is_ok_and(|stat| {
-                let is_new = self.with_file(ino, |file| file.modified != stat.modified);
-                stat.modified != stat.changed && is_new == Some(true)
-            })
+        self.pool.stat(node(ino)).is_ok_and(|stat| {
+            let is_new = self.with_file(ino, |file| file.modified != stat.modified);
+            stat.modified != stat.changed && is_new == Some(true)
+        })
     }
 
     /// Call when the library has changed a file, so that later stores count as changes again.

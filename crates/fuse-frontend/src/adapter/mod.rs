@@ -9,10 +9,10 @@ mod attributes;
 mod by_handle;
 mod caller;
 mod contents;
+mod fast;
 mod gate;
 mod holes;
 mod listing;
-mod lookups;
 mod mapped;
 mod names;
 mod opens;
@@ -27,23 +27,23 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
-use nix::mount::MsFlags;
-use pmfs_core::{Atime, Backing, Durability, Files, Node, Pool, SNAPSHOTS_DIR, Stat};
+use fuser::{INodeNo, InitFlags, KernelConfig};
+use pmfs::server::Server;
+use pmfs_core::{Atime, Node, Pool, Stat};
 
 use crate::control;
+use crate::mount::Settings;
+use crate::view::{Invalidator, KernelView, Notifier};
 pub use atime::AccessTimes;
-pub use by_handle::{OwnMount, leave_descriptor_table};
+pub use by_handle::OwnMount;
+pub use caller::Caller;
 pub use gate::OpenGate;
-pub use lookups::Lookups;
-pub use mapped::MappedStores;
+pub use mapped::{MappedStores, WHOLE_FILE};
 pub use servers::{DEFAULT_SPIN, Servers};
 use set_id::Writers;
 
-/// How long the kernel may trust a name or an attribute while the library also changes the pool.
-pub const SHARED_TTL: Duration = Duration::from_secs(1);
-/// The same when every change passes through the kernel, which then keeps its caches right.
-const EXCLUSIVE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long the kernel may trust a name or an attribute. It is told of every change sooner.
+const TTL: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_REQUEST: u32 = 1 << 20;
 
 /// The write-back cache is missing on purpose: a write must be durable when it returns.
@@ -64,24 +64,32 @@ const CAPABILITIES: InitFlags = InitFlags::FUSE_ASYNC_DIO
 pub struct Kernel {
     pub notifier: Notifier,
     pub servers: Arc<Servers>,
-    pub mount: OwnMount,
+    pub mount: Arc<OwnMount>,
 }
 
 #[derive(Clone)]
 pub struct Adapter {
+    /// The kernel knows of the changes that it asks for, so these leave no notices.
     pool: Pool,
-    lookups: Arc<Lookups>,
+    /// For those that go round the kernel.
+    library: Pool,
+    view: Arc<KernelView>,
+    invalidator: Arc<Invalidator>,
+    server: Arc<Server>,
+    keys: Arc<fast::Keys>,
     kernel: Arc<OnceLock<Kernel>>,
     control: Arc<control::Server>,
     mapped: Arc<MappedStores>,
     writers: Arc<Writers>,
     atime: Arc<AccessTimes>,
-    gate: Option<Arc<dyn OpenGate>>,
+    gate: Arc<dyn OpenGate>,
+    /// Whether the process that serves the mount may also use it.
+    is_embedded: bool,
     fsync: Fsync,
     /// Before Linux 6.6, a direct file has no shared `mmap` and leaves others' cached pages stale.
     has_direct_io: bool,
-    snapshots_dir: Option<u64>,
-    next_dir_handle: Arc<AtomicU64>,
+    can_skip_opendir: bool,
+    next_handle: Arc<AtomicU64>,
 }
 
 /// What is left for `fsync` to do, which is fixed for the life of the mount.
@@ -94,47 +102,60 @@ enum Fsync {
 
 impl Adapter {
     pub fn new(
-        pool: Pool,
-        lookups: Arc<Lookups>,
+        library: Pool,
+        server: Arc<Server>,
+        gate: Arc<dyn OpenGate>,
         kernel: Arc<OnceLock<Kernel>>,
-        flags: MsFlags,
+        settings: &Settings,
     ) -> Self {
-        // The kernel knows of the changes that it asks for.
-        let pool = pool.as_watcher();
-        let info = pool.info();
-        let on_disk = info.members.iter().any(|member| member.backing == Some(Backing::Disk));
-        let fsync = if on_disk && info.durability == Durability::Process {
+        let (pool, info) = (library.as_watcher(), library.info());
+        let fsync = if info.needs_sync_all() {
             Fsync::SyncPool
         } else if info.buffer_size.is_some() {
             Fsync::DrainBuffer
         } else {
             Fsync::Nothing
         };
-        let mapped =
-            Arc::new(MappedStores::new(pool.clone(), lookups.is_shared(), Arc::clone(&kernel)));
-        let atime = Arc::new(AccessTimes::new(flags));
+        let view = Arc::new(KernelView::new(pool.clone()));
+        let mapped = Arc::new(MappedStores::new(pool.clone(), view.clone(), kernel.clone()));
+        let invalidator =
+            Arc::new(Invalidator::new(pool.clone(), view.clone(), mapped.clone(), kernel.clone()));
+        let atime = Arc::new(AccessTimes::new(settings.flags));
+        let control =
+            control::Server::new(pool.clone(), mapped.clone(), atime.clone(), invalidator.clone());
         Self {
-            control: Arc::new(control::Server::new(
-                pool.clone(),
-                Arc::clone(&mapped),
-                Arc::clone(&atime),
-            )),
+            control: Arc::new(control),
+            keys: Arc::default(),
             writers: Arc::default(),
+            is_embedded: settings.is_embedded,
+            has_direct_io: false,
+            can_skip_opendir: false,
+            next_handle: Arc::new(AtomicU64::new(1)),
+            pool,
+            library,
+            view,
+            invalidator,
+            server,
+            kernel,
             mapped,
             atime,
-            snapshots_dir: pool.lookup(Node::ROOT, SNAPSHOTS_DIR).ok().map(|(node, _)| node.ino),
-            gate: None,
-            has_direct_io: false,
-            next_dir_handle: Arc::new(AtomicU64::new(1)),
-            pool,
-            lookups,
-            kernel,
+            gate,
             fsync,
         }
     }
 
     pub fn mapped_stores(&self) -> Arc<MappedStores> {
         Arc::clone(&self.mapped)
+    }
+
+    pub fn invalidator(&self) -> Arc<Invalidator> {
+        Arc::clone(&self.invalidator)
+    }
+
+    /// The kernel releases and forgets nothing when it is cut off.
+    pub fn let_go(&self) {
+        self.mapped.release_all();
+        self.view.forget_all();
     }
 
     fn negotiate(&mut self, config: &mut KernelConfig) {
@@ -147,6 +168,7 @@ impl Adapter {
         let _ = config.add_capabilities(agreed);
         let _ = config.set_max_write(MAX_REQUEST);
         let _ = config.set_max_background(64);
+        self.can_skip_opendir = config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         self.has_direct_io = agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
     }
 
@@ -189,20 +211,12 @@ impl Adapter {
 
     /// How long the kernel may cache what it knows of an inode, such as a directory's names.
     fn ttl(&self, ino: INodeNo) -> Duration {
-        if Some(ino.0) == self.snapshots_dir {
-            // Snapshots come and go behind the kernel's back.
-            Duration::ZERO
-        } else if self.lookups.is_shared() {
-            SHARED_TTL
-        } else {
-            EXCLUSIVE_TTL
-        }
+        // Snapshots come and go behind the kernel's back.
+        if ino.0 == Node::SNAPSHOTS.ino { Duration::ZERO } else { TTL }
     }
 
-    /// Makes the kernel fetch the attributes again. Unlike dropping pages or names, this takes no
-    /// lock that a request holds, so a request may do it.
     fn expire_attributes(&self, ino: INodeNo) {
-        let _ = self.kernel.wait().notifier.inval_inode(ino, -1, 0);
+        self.kernel.wait().notifier.expire_attributes(ino.0);
     }
 }
 

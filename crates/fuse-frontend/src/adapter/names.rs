@@ -1,26 +1,57 @@
 //! Requests that find, make and move names.
 
+use std::time::Duration;
+
 use fuser::{Generation, INodeNo, Owner, RenameFlags, ReplyCreate, ReplyEntry};
 use pmfs_core::{Errno, Files, Kind, NewInode, Rename, Result, Stat};
 
 use super::attributes::{attributes, blank, generation};
 use super::caller::Caller;
-use super::opens::handle;
 use super::{Adapter, errno, node};
 
 impl Adapter {
-    pub(super) fn look_up(&self, dir: INodeNo, name: &[u8], reply: ReplyEntry) {
-        let found = match name {
-            b"." => self.open_file_handle(dir),
-            _ => self.pool.lookup_stat(node(dir), name, true),
-        };
-        match found {
-            // Node id 0 lets the kernel remember that the name is absent.
-            Err(Errno(libc::ENOENT)) => {
-                reply.entry(&self.ttl(dir), &blank(0, Kind::File), Generation(0));
-            }
-            found => self.reply_entry(dir, found, reply),
+    pub(super) fn look_up(&self, caller: Caller, dir: INodeNo, name: &[u8], reply: ReplyEntry) {
+        if let Some(ino) = self.kernel.wait().mount.number_in(name, caller.thread) {
+            let found = self.pool.pin(node(INodeNo(ino))).map(|pinned| self.hand_over(pinned));
+            return self.reply_entry(found, Duration::ZERO, reply);
+        } else if name == b"." {
+            return self.reply_entry(self.open_file_handle(dir), self.ttl(dir), reply);
         }
+        match self.find(dir, name) {
+            // Node id 0 lets the kernel remember that the name is absent.
+            Err(Errno(libc::ENOENT)) if !self.is_known_absent(dir, name) => {
+                reply.entry(&Duration::ZERO, &blank(0, Kind::File), Generation(0));
+            }
+            Err(Errno(libc::ENOENT)) => {
+                reply.entry(&self.ttl(dir), &blank(0, Kind::File), Generation(0))
+            }
+            found => self.reply_entry(found, self.ttl(dir), reply),
+        }
+    }
+
+    /// Looks a name up for the kernel, which must then get it or forget it.
+    pub(super) fn find(&self, dir: INodeNo, name: &[u8]) -> Result<Stat> {
+        let found = self.named(dir, name, || self.pool.lookup_stat(node(dir), name, true));
+        found.inspect_err(|_| self.view.drop_name(dir.0, name))
+    }
+
+    /// Records that the kernel will remember it, and only then makes sure that it is so.
+    fn is_known_absent(&self, dir: INodeNo, name: &[u8]) -> bool {
+        self.view.tell_absent(dir.0, name) && self.pool.lookup(node(dir), name).is_err()
+    }
+
+    /// Runs a request that finds or makes a name, and pins what that leads to.
+    fn named(&self, dir: INodeNo, name: &[u8], pin: impl FnOnce() -> Result<Stat>) -> Result<Stat> {
+        self.view.tell_name(dir.0, name);
+        let stat = self.hand_over(pin()?);
+        self.view.tell_child(dir.0, name, stat.node.ino);
+        Ok(stat)
+    }
+
+    /// Gives the kernel a pin. Attributes count only if they were read after that.
+    pub(super) fn hand_over(&self, pinned: Stat) -> Stat {
+        self.view.hold(pinned.node.ino);
+        self.pool.stat(pinned.node).unwrap_or(pinned)
     }
 
     /// A file handle arrives as a lookup of "." in an inode of any kind, which may be long gone.
@@ -31,60 +62,89 @@ impl Adapter {
             self.pool.unpin(stat.node, 1);
             return Err(Errno(libc::ESTALE));
         }
-        Ok(stat)
+        Ok(self.hand_over(stat))
     }
 
     pub(super) fn forget_inode(&self, ino: INodeNo, count: u64) {
         self.atime.forget(ino);
-        self.lookups.forget(ino.0, count);
+        self.view.forget(ino.0, count);
     }
 
     pub(super) fn make(&self, dir: INodeNo, name: &[u8], new: &NewInode<'_>, reply: ReplyEntry) {
-        self.reply_entry(dir, self.pool.create(node(dir), name, new), reply);
+        let made = self.named(dir, name, || self.pool.create(node(dir), name, new));
+        self.reply_entry(made, self.ttl(dir), reply);
     }
 
-    pub(super) fn hard_link(&self, ino: INodeNo, dir: INodeNo, name: &[u8]) -> Result<Stat> {
-        self.pool.link(node(ino), node(dir), name)?;
-        self.pool.pin(node(ino))
+    pub(super) fn hard_link(&self, ino: INodeNo, dir: INodeNo, name: &[u8], reply: ReplyEntry) {
+        let link =
+            || self.pool.link(node(ino), node(dir), name).and_then(|_| self.pool.pin(node(ino)));
+        match self.named(dir, name, link) {
+            // The kernel would take these attributes even if it had been told of a change meanwhile.
+            Ok(stat) => reply.entry_with_ttls(
+                &Duration::ZERO,
+                &self.ttl(dir),
+                &attributes(&stat),
+                generation(stat.node),
+            ),
+            Err(error) => reply.error(errno(error)),
+        }
     }
 
-    /// Hands the pin on `pinned` to the kernel.
-    pub(super) fn reply_entry(&self, dir: INodeNo, pinned: Result<Stat>, reply: ReplyEntry) {
-        match pinned {
+    pub(super) fn remove(&self, dir: INodeNo, name: &[u8], is_directory: bool) -> Result<()> {
+        self.view.expect_removal(dir.0);
+        match is_directory {
+            true => self.pool.remove_dir(node(dir), name),
+            false => self.pool.unlink(node(dir), name),
+        }
+        .map(|()| self.view.drop_name(dir.0, name))
+    }
+
+    pub(super) fn move_name(
+        &self,
+        from: (INodeNo, &[u8]),
+        to: (INodeNo, &[u8]),
+        how: Rename,
+    ) -> Result<()> {
+        self.view.expect_removal(from.0.0);
+        self.view.tell_name(from.0.0, from.1);
+        self.view.tell_name(to.0.0, to.1);
+        self.pool.rename(node(from.0), from.1, node(to.0), to.1, how)?;
+        if how != Rename::Exchange {
+            self.view.drop_name(from.0.0, from.1);
+        }
+        Ok(())
+    }
+
+    fn reply_entry(&self, held: Result<Stat>, name_ttl: Duration, reply: ReplyEntry) {
+        match held {
             Ok(stat) => {
-                self.lookups.remember(stat.node.ino);
-                let attr = attributes(&stat);
-                let (attr_ttl, name_ttl) = (self.attribute_ttl(&stat), self.ttl(dir));
+                let (attr, attr_ttl) = (attributes(&stat), self.attribute_ttl(&stat));
                 reply.entry_with_ttls(&attr_ttl, &name_ttl, &attr, generation(stat.node));
             }
             Err(error) => reply.error(errno(error)),
         }
     }
 
-    /// Hands the pin on `pinned` to the kernel, as an open file.
+    /// Opens a file that the kernel has just been given.
     pub(super) fn reply_created(
         &self,
         caller: Caller,
-        pinned: Result<Stat>,
+        held: Result<Stat>,
         flags: i32,
         reply: ReplyCreate,
     ) {
-        let admitted = pinned.and_then(|stat| {
-            let entered = self.enter_gate(INodeNo(stat.node.ino), flags);
-            entered.inspect_err(|_| self.pool.unpin(stat.node, 1))?;
-            Ok(stat)
+        let opened = held.and_then(|stat| {
+            let opened = self.open_file(caller, INodeNo(stat.node.ino), flags);
+            Ok((stat, opened.inspect_err(|_| self.view.forget(stat.node.ino, 1))?))
         });
-        match admitted {
-            Ok(stat) => {
-                self.lookups.remember(stat.node.ino);
+        match opened {
+            Ok((stat, (handle, how))) => {
                 let attr = attributes(&stat);
-                self.count_open(&stat, flags);
-                let how = self.open_flags(caller, attr.ino, flags);
                 reply.created(
                     &self.ttl(attr.ino),
                     &attr,
                     generation(stat.node),
-                    handle(0, flags),
+                    handle.into(),
                     how,
                 );
             }
@@ -99,8 +159,8 @@ impl Adapter {
         new: &NewInode<'_>,
         flags: i32,
     ) -> Result<Stat> {
-        match self.pool.create(node(dir), name, new) {
-            // The library made the name after the kernel last looked. Given ESTALE, the kernel
+        match self.named(dir, name, || self.pool.create(node(dir), name, new)) {
+            // Another route made the name after the kernel last looked. Given ESTALE, the kernel
             // looks again and opens that file, with the permission checks that this needs.
             Err(Errno(libc::EEXIST)) if flags & libc::O_EXCL == 0 => Err(Errno(libc::ESTALE)),
             created => created,

@@ -1,22 +1,55 @@
 //! Opening and closing files.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use fuser::{FileHandle, FopenFlags, INodeNo};
-use pmfs_core::{Atime, Errno, Files, Result, Stat};
+use pmfs_core::{Atime, Errno, Files, Result};
 
 use super::caller::Caller;
 use super::{Adapter, node};
 
-/// A handle's lowest bit. Listing and copying send the handle, but not the flags of the open.
-const NO_ATIME: u64 = 1;
+/// One open of a file. Copying and ioctls send it, but not the flags of the open, so it has those.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Handle(u64);
 
-/// `serial` tells handles apart where that is needed.
-pub fn handle(serial: u64, flags: i32) -> FileHandle {
-    FileHandle(serial << 1 | if flags & libc::O_NOATIME != 0 { NO_ATIME } else { 0 })
+impl Handle {
+    const ACCESS: u64 = libc::O_ACCMODE as u64;
+    const NO_ATIME: u64 = 4;
+    const FLUSHES: u64 = 8;
+    const SERIAL_SHIFT: u32 = 4;
+
+    fn new(serial: u64, flags: i32, flushes: bool) -> Handle {
+        let when = |wanted: bool, bit: u64| if wanted { bit } else { 0 };
+        Handle(
+            serial << Self::SERIAL_SHIFT
+                | flags as u64 & Self::ACCESS
+                | when(flags & libc::O_NOATIME != 0, Self::NO_ATIME)
+                | when(flushes, Self::FLUSHES),
+        )
+    }
+
+    /// The access mode, and `O_NOATIME`.
+    pub fn flags(self) -> i32 {
+        (self.0 & Self::ACCESS) as i32
+            | if self.0 & Self::NO_ATIME != 0 { libc::O_NOATIME } else { 0 }
+    }
+
+    /// Whether every close of it sends a request.
+    pub fn flushes(self) -> bool {
+        self.0 & Self::FLUSHES != 0
+    }
 }
 
-/// Those flags of the open that the handle records.
-pub fn flags_of(handle: FileHandle) -> i32 {
-    if handle.0 & NO_ATIME != 0 { libc::O_NOATIME } else { 0 }
+impl From<FileHandle> for Handle {
+    fn from(handle: FileHandle) -> Self {
+        Handle(handle.0)
+    }
+}
+
+impl From<Handle> for FileHandle {
+    fn from(handle: Handle) -> Self {
+        FileHandle(handle.0)
+    }
 }
 
 fn can_write(flags: i32) -> bool {
@@ -29,32 +62,55 @@ fn can_map_for_stores(flags: i32) -> bool {
 }
 
 impl Adapter {
-    pub(super) fn open_file(&self, caller: Caller, ino: INodeNo, flags: i32) -> Result<FopenFlags> {
+    pub(super) fn open_file(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        flags: i32,
+    ) -> Result<(Handle, FopenFlags)> {
         if can_write(flags) && node(ino).in_snapshot() {
             return Err(Errno(libc::EROFS));
         }
-        let written = can_write(flags).then(|| self.pool.stat(node(ino))).transpose()?;
-        self.enter_gate(ino, flags)?;
-        if let Some(stat) = written {
-            self.count_open(&stat, flags);
+        let mappable = can_map_for_stores(flags).then(|| self.pool.stat(node(ino))).transpose()?;
+        self.gate.open(ino.0, flags)?;
+        if can_write(flags) {
+            self.writers.open(ino);
+        }
+        if let Some(stat) = mappable {
+            self.mapped.open(&stat);
             if self.mapped.may_hide_all_data(&stat) {
                 self.expire_attributes(ino);
             }
         }
-        Ok(self.open_flags(caller, ino, flags))
+        let cached = self.view.open(ino.0);
+        // No other open has got further than this, so no request has a page locked.
+        if cached.size_is_behind {
+            self.invalidator.tell_size(ino.0, 0);
+            self.view.note_size_told(ino.0);
+        }
+        let is_mapped = || self.pool.writable_maps().iter().any(|map| map.ino == ino.0);
+        let drops_cache =
+            self.atime.needs_empty_cache(ino, flags) || cached.has_stale_pages || is_mapped();
+
+        let handle = Handle::new(
+            self.next_handle.fetch_add(1, Relaxed),
+            flags,
+            self.flushes_at_close(caller, flags),
+        );
+        let mut how = FopenFlags::empty();
+        how.set(FopenFlags::FOPEN_KEEP_CACHE, !drops_cache);
+        how.set(FopenFlags::FOPEN_NOFLUSH, !handle.flushes());
+        if self.bypasses_cache(flags) {
+            how |= FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES;
+        }
+        Ok((handle, how))
     }
 
-    pub(super) fn count_open(&self, stat: &Stat, flags: i32) {
-        if can_write(flags) {
-            self.writers.open(INodeNo(stat.node.ino));
-        }
-        if can_map_for_stores(flags) {
-            self.mapped.open(stat);
-        }
-    }
-
-    pub(super) fn release_file(&self, ino: INodeNo, flags: i32) {
-        self.leave_gate(ino, flags);
+    pub(super) fn release_file(&self, ino: INodeNo, handle: Handle) {
+        let flags = handle.flags();
+        self.revoke_key(handle);
+        self.view.release(ino.0);
+        self.gate.release(ino.0, flags);
         if can_write(flags) {
             self.writers.release(ino);
         }
@@ -63,20 +119,12 @@ impl Adapter {
         }
     }
 
-    pub(super) fn open_flags(&self, caller: Caller, ino: INodeNo, flags: i32) -> FopenFlags {
-        let mut reply = FopenFlags::empty();
-        reply.set(FopenFlags::FOPEN_KEEP_CACHE, !self.atime.needs_empty_cache(ino, flags));
-        reply.set(FopenFlags::FOPEN_NOFLUSH, !self.flushes_at_close(caller, flags));
-        if self.bypasses_cache(flags) {
-            reply |= FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES;
-        }
-        reply
-    }
-
-    /// A flush writes mapped stores back and reports their loss. It costs no request once `FLUSH`
-    /// has been refused. But this process could not die while it waited for one of its own.
+    /// A flush writes mapped stores back and reports their loss. It also lets the preloaded library
+    /// trust a descriptor, which pays for the request where a file is opened as databases do. But
+    /// this process could not die while it waited for a flush of its own.
     fn flushes_at_close(&self, caller: Caller, flags: i32) -> bool {
-        can_map_for_stores(flags) && !(self.lookups.is_shared() && caller.is_this_process())
+        (can_map_for_stores(flags) || flags & libc::O_DIRECT != 0)
+            && !(self.is_embedded && caller.is_this_process())
     }
 
     /// Letting all writers do so would spare them a copy, but a read that races with a direct

@@ -4,15 +4,17 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use fuser::*;
 use pmfs_core::{Files, Kind, NewInode, SetAttributes};
+use pmfs_link::Plain;
+use pmfs_link::handshake::INVITE;
 
 use super::attributes::set_time;
+use super::caller::Caller;
 use super::names::{new_inode, rename_mode};
-use super::opens::{flags_of, handle};
+use super::opens::Handle;
 use super::xattrs::reply_sized;
 use super::{Adapter, errno, node};
 use crate::control::Server;
@@ -29,16 +31,15 @@ fn reply_done(result: pmfs_core::Result<()>, reply: ReplyEmpty) {
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         self.negotiate(config);
-        Ok(())
+        Ok(self.view.hold_root()?)
     }
 
     fn destroy(&self) {
-        self.mapped.release_all();
-        self.lookups.forget_all();
+        self.let_go();
     }
 
-    fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve("lookup", dir, || self.look_up(dir, name.as_bytes(), reply));
+    fn lookup(&self, caller: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve("lookup", dir, || self.look_up(caller.into(), dir, name.as_bytes(), reply));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
@@ -138,25 +139,23 @@ impl Filesystem for Adapter {
     ) {
         let new = new_inode(Kind::File, mode, umask, owner);
         self.serve("tmpfile", dir, || {
-            let created = self.pool.create_unnamed(node(dir), &new);
+            let created = self.pool.create_unnamed(node(dir), &new).map(|new| self.hand_over(new));
             self.reply_created(caller.into(), created, flags, reply);
         });
     }
 
     fn link(&self, _: &Request, ino: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve("link", ino, || {
-            self.reply_entry(dir, self.hard_link(ino, dir, name.as_bytes()), reply);
-        });
+        self.serve("link", ino, || self.hard_link(ino, dir, name.as_bytes(), reply));
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.serve("unlink", dir, || reply_done(self.pool.unlink(node(dir), name), reply));
+        self.serve("unlink", dir, || reply_done(self.remove(dir, name, false), reply));
     }
 
     fn rmdir(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.serve("rmdir", dir, || reply_done(self.pool.remove_dir(node(dir), name), reply));
+        self.serve("rmdir", dir, || reply_done(self.remove(dir, name, true), reply));
     }
 
     fn rename(
@@ -165,7 +164,7 @@ impl Filesystem for Adapter {
     ) {
         let (from, to) = (from.as_bytes(), to.as_bytes());
         self.serve("rename", from_dir, || {
-            let rename = |how| self.pool.rename(node(from_dir), from, node(to_dir), to, how);
+            let rename = |how| self.move_name((from_dir, from), (to_dir, to), how);
             reply_done(rename_mode(flags, owner).and_then(rename), reply);
         });
     }
@@ -175,16 +174,18 @@ impl Filesystem for Adapter {
         reply: ReplyOpen,
     ) {
         self.serve("open", ino, || match self.open_file(caller.into(), ino, flags.0) {
-            Ok(how) => reply.opened(handle(0, flags.0), how),
+            Ok((handle, how)) => reply.opened(handle.into(), how),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn read(
         &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, flags: OpenFlags,
-        _: Option<LockOwner>, reply: ReplyData,
+        owner: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.serve("read", ino, || self.read_bytes(ino, offset, len as usize, flags.0, reply));
+        // A read for the page cache is nobody's in particular.
+        let (len, is_direct) = (len as usize, owner.is_some());
+        self.serve("read", ino, || self.read_bytes(ino, offset, len, flags.0, is_direct, reply));
     }
 
     fn write(
@@ -192,10 +193,8 @@ impl Filesystem for Adapter {
         request: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let write = || self.write_bytes(caller.into(), ino, offset, data, request, flags.0);
-        self.serve("write", ino, || match write() {
-            Ok(()) => reply.written(data.len() as u32),
-            Err(error) => reply.error(errno(error)),
-        });
+        let sent = offset..offset + data.len() as u64;
+        self.serve("write", ino, || self.reply_written(ino, sent, write(), reply));
     }
 
     fn fallocate(
@@ -216,7 +215,8 @@ impl Filesystem for Adapter {
         &self, _: &Request, from: INodeNo, source: FileHandle, from_offset: u64, to: INodeNo,
         _: FileHandle, to_offset: u64, len: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
-        let copy = || self.copy((from, from_offset), (to, to_offset), len, flags_of(source));
+        let flags = Handle::from(source).flags();
+        let copy = || self.copy((from, from_offset), (to, to_offset), len, flags);
         self.serve("copy", to, || match copy() {
             Ok(len) => reply.written(len),
             Err(error) => reply.error(errno(error)),
@@ -227,45 +227,47 @@ impl Filesystem for Adapter {
         self.serve("fsync", ino, || reply_done(self.sync_file(ino), reply));
     }
 
-    // The kernel stops asking, and still writes back and reports errors at each close.
-    fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        reply.error(Errno::ENOSYS);
-    }
-
-    fn release(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, flags: OpenFlags, _: Option<LockOwner>,
-        _flush: bool, reply: ReplyEmpty,
-    ) {
-        self.serve_unawaited("release", ino, || {
-            self.release_file(ino, flags.0);
+    fn flush(&self, _: &Request, ino: INodeNo, open: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        self.serve("flush", ino, || {
+            self.revoke_key(open.into());
             reply.ok();
         });
     }
 
-    // Refusing this request would save it, but turns on the kernel's cache of listings, which
-    // can lose a reader's place when the entry that it stopped at is removed.
-    fn opendir(&self, _: &Request, dir: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
-        // On the root, the handle tells the callers of the control channel apart.
-        let serial = if dir == INodeNo::ROOT { self.next_dir_handle.fetch_add(1, Relaxed) } else { 0 };
-        self.serve("opendir", dir, || reply.opened(handle(serial, flags.0), FopenFlags::empty()));
+    fn release(
+        &self, _: &Request, ino: INodeNo, open: FileHandle, _: OpenFlags, _: Option<LockOwner>,
+        _flush: bool, reply: ReplyEmpty,
+    ) {
+        self.serve_unawaited("release", ino, || {
+            self.release_file(ino, open.into());
+            reply.ok();
+        });
+    }
+
+    // Given ENOSYS, the kernel stops asking, and sends no `RELEASEDIR` either.
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        match self.can_skip_opendir {
+            true => reply.error(Errno::ENOSYS),
+            false => reply.opened(FileHandle(0), FopenFlags::empty()),
+        }
     }
 
     fn readdir(
-        &self, _: &Request, dir: INodeNo, open: FileHandle, offset: u64, mut reply: ReplyDirectory,
+        &self, caller: &Request, dir: INodeNo, _: FileHandle, offset: u64,
+        mut reply: ReplyDirectory,
     ) {
-        let atime = self.atime.for_directory(flags_of(open));
-        self.serve("readdir", dir, || match self.list(dir, offset, atime, &mut reply) {
+        self.serve("readdir", dir, || match self.list(caller.into(), dir, offset, &mut reply) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn readdirplus(
-        &self, _: &Request, dir: INodeNo, open: FileHandle, offset: u64,
+        &self, caller: &Request, dir: INodeNo, _: FileHandle, offset: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let atime = self.atime.for_directory(flags_of(open));
-        self.serve("readdir", dir, || match self.list_with_attributes(dir, offset, atime, &mut reply) {
+        let caller = caller.into();
+        self.serve("readdir", dir, || match self.list_with_attributes(caller, dir, offset, &mut reply) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
         });
@@ -273,17 +275,6 @@ impl Filesystem for Adapter {
 
     fn fsyncdir(&self, _: &Request, dir: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
         self.serve("fsyncdir", dir, || reply_done(self.sync_directory(), reply));
-    }
-
-    fn releasedir(
-        &self, _: &Request, dir: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty,
-    ) {
-        self.serve_unawaited("releasedir", dir, || {
-            if dir == INodeNo::ROOT {
-                self.control.hang_up(handle.0);
-            }
-            reply.ok();
-        });
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
@@ -316,12 +307,17 @@ impl Filesystem for Adapter {
         input: &[u8], _room: u32, reply: ReplyIoctl,
     ) {
         self.serve("ioctl", ino, || {
-            if ino != INodeNo::ROOT {
+            let (caller, input) = (Caller::from(caller), input.to_vec());
+            if command == INVITE {
+                return match self.invite(caller, ino, handle.into()) {
+                    Ok(invitation) => reply.ioctl(0, invitation.as_bytes()),
+                    Err(error) => reply.error(errno(error)),
+                };
+            } else if ino != INodeNo::ROOT {
                 return reply.error(Errno::ENOTTY);
             }
-            let (uid, input) = (caller.uid(), input.to_vec());
             let waits = Server::waits_for_requests(command, &input);
-            let answer = move |this: &Self| match this.control.ioctl(handle.0, uid, command, &input) {
+            let answer = move |this: &Self| match this.control.ioctl(caller, command, &input) {
                 Ok(frame) => reply.ioctl(frame.len() as i32, &frame),
                 Err(error) => reply.error(errno(error)),
             };

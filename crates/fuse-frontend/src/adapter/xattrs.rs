@@ -22,6 +22,10 @@ const MAX_LIST: usize = 1 << 16;
 
 impl Adapter {
     pub(super) fn get_xattr(&self, ino: INodeNo, name: &[u8]) -> Result<Vec<u8>> {
+        if matches!(name, ACCESS_ACL | DEFAULT_ACL) {
+            // The kernel keeps these for as long as the attributes.
+            self.view.tell_attributes(ino.0);
+        }
         self.pool.get_xattr(node(ino), self.stored_name(ino, name)?)
     }
 

@@ -40,6 +40,8 @@ pub struct Remount {
     strictatime: bool,
     #[serde(default)]
     nodiratime: bool,
+    #[serde(default)]
+    sync: bool,
 }
 
 impl Remount {
@@ -49,6 +51,7 @@ impl Remount {
             relatime: !flags.contains(MsFlags::MS_NOATIME),
             strictatime: flags.contains(MsFlags::MS_STRICTATIME),
             nodiratime: flags.contains(MsFlags::MS_NODIRATIME),
+            sync: flags.contains(MsFlags::MS_SYNCHRONOUS),
         }
     }
 
@@ -58,6 +61,7 @@ impl Remount {
         flags.set(MsFlags::MS_NOATIME, !self.relatime);
         flags.set(MsFlags::MS_STRICTATIME, self.strictatime);
         flags.set(MsFlags::MS_NODIRATIME, self.nodiratime);
+        flags.set(MsFlags::MS_SYNCHRONOUS, self.sync);
         flags
     }
 }

@@ -1,4 +1,4 @@
-//! The daemon's end of the control channel. A caller is one open handle on the root directory.
+//! The daemon's end of the control channel. A caller is a thread, which finishes one call before the next.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -9,23 +9,40 @@ use serde::Serialize;
 
 use super::job::Job;
 use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request};
-use crate::adapter::{AccessTimes, MappedStores};
+use crate::adapter::{AccessTimes, Caller, MappedStores};
+use crate::view::Invalidator;
+
+/// Callers that die in the middle of an answer leave no more than so many behind.
+const MAX_UNREAD: usize = 256;
 
 pub struct Server {
     pool: Pool,
     mapped: Arc<MappedStores>,
     atime: Arc<AccessTimes>,
+    invalidator: Arc<Invalidator>,
     owner: u32,
     /// What each caller has yet to fetch of its last answer.
-    unread: Mutex<HashMap<u64, VecDeque<u8>>>,
-    /// The one job, and the caller that it belongs to.
-    job: Mutex<Option<(u64, Job)>>,
+    unread: Mutex<HashMap<Caller, VecDeque<u8>>>,
+    job: Mutex<Option<Job>>,
 }
 
 impl Server {
-    pub fn new(pool: Pool, mapped: Arc<MappedStores>, atime: Arc<AccessTimes>) -> Self {
+    pub fn new(
+        pool: Pool,
+        mapped: Arc<MappedStores>,
+        atime: Arc<AccessTimes>,
+        invalidator: Arc<Invalidator>,
+    ) -> Self {
         let owner = nix::unistd::geteuid().as_raw();
-        Self { pool, mapped, atime, owner, unread: Mutex::default(), job: Mutex::default() }
+        Self {
+            pool,
+            mapped,
+            atime,
+            invalidator,
+            owner,
+            unread: Mutex::default(),
+            job: Mutex::default(),
+        }
     }
 
     /// Whether the answer has to wait until the kernel has written mapped stores back.
@@ -35,13 +52,8 @@ impl Server {
     }
 
     /// Returns the next frame of the answer.
-    pub fn ioctl(
-        &self,
-        caller: u64,
-        uid: Option<u32>,
-        command: u32,
-        input: &[u8],
-    ) -> Result<Vec<u8>> {
+    pub fn ioctl(&self, caller: Caller, command: u32, input: &[u8]) -> Result<Vec<u8>> {
+        let uid = caller.uid;
         let mut answer = match command {
             CALL => {
                 let request: Request =
@@ -56,17 +68,16 @@ impl Server {
         };
         let frame = answer.drain(..FRAME.min(answer.len())).collect();
         if !answer.is_empty() {
-            self.unread.lock().insert(caller, answer);
+            let mut unread = self.unread.lock();
+            if unread.len() == MAX_UNREAD {
+                unread.clear();
+            }
+            unread.insert(caller, answer);
         }
         Ok(frame)
     }
 
-    pub fn hang_up(&self, caller: u64) {
-        self.unread.lock().remove(&caller);
-        self.cancel_job(caller);
-    }
-
-    fn answer(&self, caller: u64, request: Request) -> Result<Vec<u8>> {
+    fn answer(&self, caller: Caller, request: Request) -> Result<Vec<u8>> {
         match request {
             Request::Info => json(self.info()),
             Request::Space => json(self.pool.space()),
@@ -82,11 +93,13 @@ impl Server {
                 log::info!("deleted snapshot {}", Escaped(&name));
                 json(())
             }
-            Request::StartScrub => self.start_job(caller, |pool| {
-                Job::start("pmfs-scrub", move |progress| pool.scrub(progress))
+            Request::StartScrub => self.start_job(|pool| {
+                Job::start("pmfs-scrub", caller, move |progress| pool.scrub(progress))
             }),
-            Request::StartDefrag(top) => self.start_job(caller, |pool| {
-                Job::start("pmfs-defrag", move |progress| pool.defrag(top.map(Node::any), progress))
+            Request::StartDefrag(top) => self.start_job(|pool| {
+                Job::start("pmfs-defrag", caller, move |progress| {
+                    pool.defrag(top.map(Node::any), progress)
+                })
             }),
             Request::PollJob => json(self.poll_job(caller)?),
             Request::CancelJob => {
@@ -103,31 +116,29 @@ impl Server {
         }
         self.pool.set_read_only(remount.read_only)?;
         self.atime.remount(remount.flags());
+        self.invalidator.drop_listings();
         Ok(())
     }
 
-    /// JSON holds only UTF-8, and these paths are only for people to read.
     fn info(&self) -> Info {
         let mut info = self.pool.info();
-        for path in info.members.iter_mut().filter_map(|member| member.path.as_mut()) {
-            *path = path.to_string_lossy().into_owned().into();
-        }
+        info.make_portable();
         info
     }
 
-    fn start_job(&self, caller: u64, start: impl FnOnce(Pool) -> Result<Job>) -> Result<Vec<u8>> {
+    fn start_job(&self, start: impl FnOnce(Pool) -> Result<Job>) -> Result<Vec<u8>> {
         let mut running = self.job.lock();
-        if running.is_some() {
+        if running.take_if(|job| job.is_abandoned()).is_none() && running.is_some() {
             return Err(Errno(libc::EBUSY));
         }
-        *running = Some((caller, start(self.pool.clone())?));
+        *running = Some(start(self.pool.clone())?);
         json(())
     }
 
-    fn poll_job(&self, caller: u64) -> Result<JobStatus<serde_json::Value>> {
+    fn poll_job(&self, caller: Caller) -> Result<JobStatus<serde_json::Value>> {
         let mut running = self.job.lock();
         let status = match &mut *running {
-            Some((owner, job)) if *owner == caller => job.poll(),
+            Some(job) if job.belongs_to(caller) => job.poll(),
             _ => return Err(Errno(libc::ESRCH)),
         };
         if !matches!(status, Ok(JobStatus::Running { .. })) {
@@ -136,8 +147,8 @@ impl Server {
         status
     }
 
-    fn cancel_job(&self, caller: u64) {
-        let cancelled = self.job.lock().take_if(|(owner, _)| *owner == caller);
+    fn cancel_job(&self, caller: Caller) {
+        let cancelled = self.job.lock().take_if(|job| job.belongs_to(caller));
         drop(cancelled);
     }
 }

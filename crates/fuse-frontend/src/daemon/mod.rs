@@ -15,14 +15,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use clap::Parser;
 use log::Level;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use pmfs_core::{Escaped, Pool};
+use pmfs::Pmfs;
+use pmfs_core::{Errno, Escaped, Pool};
 
-use crate::adapter::Lookups;
 use crate::mount::{MountPoint, Mounted, Settings, explain};
 use arguments::{Direct, Helper, Target};
 pub use arguments::{command, helper_command};
@@ -32,6 +34,7 @@ use options::Options;
 /// mount(8)'s exit statuses.
 const BAD_USAGE: u8 = 1;
 const MOUNT_FAILED: u8 = 32;
+const UNMAP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs the program with the process's arguments. No other thread may have been started.
 pub fn main() -> ExitCode {
@@ -105,8 +108,10 @@ fn serve(
 
     let (pool, new_files) = source::open(source, options)?;
     let settings = Settings { source: source.to_owned(), ..options.mount.clone() };
-    let lookups = Arc::new(Lookups::exclusive(pool.clone()));
-    let mounted = Arc::new(Mounted::start(&pool, lookups, point, settings)?);
+    // Each client has a socket.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let mounted = Arc::new(Mounted::start(&Pmfs::from_core(pool.clone()), point, settings)?);
     new_files.keep();
     announce(&pool, source, mounted.point());
 
@@ -117,9 +122,27 @@ fn serve(
     if let Err(error) = mounted.stop() {
         log::warn!("{error}; closing the pool all the same");
     }
-    pool.close().map_err(|error| explain(error.into(), "cannot close the pool cleanly"))?;
+    close(&pool).map_err(|error| explain(error.into(), "cannot close the pool cleanly"))?;
     log::info!("closed {}", Escaped(source.as_bytes()));
     served
+}
+
+/// Other processes may still map its files. It is then left as after a crash, with nothing lost,
+/// and cannot be opened to write until they have let go.
+fn close(pool: &Pool) -> pmfs_core::Result<()> {
+    let start = Instant::now();
+    loop {
+        match pool.close() {
+            Err(Errno(libc::EBUSY)) if start.elapsed() < UNMAP_PATIENCE => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            busy @ Err(Errno(libc::EBUSY)) => {
+                log::warn!("another process still maps a file of the pool");
+                return pool.sync_all().and(busy);
+            }
+            closed => return closed,
+        }
+    }
 }
 
 fn announce(pool: &Pool, source: &OsStr, point: &MountPoint) {

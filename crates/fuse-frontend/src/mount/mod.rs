@@ -1,6 +1,8 @@
 //! The life of a mount: attach it, serve it on threads, take it down.
 
 mod attach;
+mod kernel_lock;
+mod locks;
 mod point;
 pub mod table;
 mod write_back;
@@ -8,23 +10,28 @@ mod write_back;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
-use fuser::Notifier;
 use nix::mount::{MntFlags, MsFlags};
 use parking_lot::{Condvar, Mutex};
+use pmfs::Pmfs;
+use pmfs::locks::Locks;
+use pmfs::server::Server;
 use pmfs_core::Pool;
 
-use crate::adapter::{
-    Adapter, DEFAULT_SPIN, Kernel, Lookups, MappedStores, OpenGate, OwnMount, Servers,
-};
+use crate::adapter::{Adapter, DEFAULT_SPIN, Kernel, OwnMount, Servers};
+use crate::view::{Invalidator, Notifier};
+use locks::{Link, MountLocks};
 pub use point::MountPoint;
 use write_back::WriteBack;
 
 /// How long a detached mount gets to finish its requests.
 const GRACE: Duration = Duration::from_secs(5);
+/// How often the kernel's pages of writable maps are dropped, and how often it is asked whether
+/// there are any.
+const MAP_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -36,7 +43,8 @@ pub struct Settings {
     pub spin: Duration,
     /// Options for the kernel's security module, such as `context=...`.
     pub labels: Vec<String>,
-    pub open_gate: Option<Arc<dyn OpenGate>>,
+    /// Whether the process that serves it may also use it.
+    pub is_embedded: bool,
 }
 
 impl Default for Settings {
@@ -49,7 +57,7 @@ impl Default for Settings {
             threads: cores.clamp(4, 16),
             spin: DEFAULT_SPIN,
             labels: Vec::new(),
-            open_gate: None,
+            is_embedded: false,
         }
     }
 }
@@ -58,9 +66,69 @@ impl Default for Settings {
 pub struct Mounted {
     point: MountPoint,
     device: Option<u64>,
-    notifier: Notifier,
+    routes: Arc<OtherRoutes>,
     write_back: Arc<WriteBack>,
     end: Arc<End>,
+}
+
+/// What ties the mount to the library's users and to connected processes.
+struct OtherRoutes {
+    server: Arc<Server>,
+    invalidator: Arc<Invalidator>,
+    locks: Arc<Locks>,
+    mount_locks: Arc<MountLocks>,
+}
+
+impl OtherRoutes {
+    /// Ends the connections, and gives up the locks, which would keep the mount in use.
+    fn leave(&self) {
+        self.server.stop();
+        self.mount_locks.stop();
+        self.locks.share_with(None);
+    }
+}
+
+/// While it lives, the pool's changes are made known to the kernel.
+struct Watch {
+    pool: Pool,
+    adapter: Adapter,
+    routes: Arc<OtherRoutes>,
+}
+
+impl Watch {
+    fn start(fs: &Pmfs, kernel: &Arc<OnceLock<Kernel>>, settings: &Settings) -> io::Result<Watch> {
+        let (locks, pool) = (fs.locks()?.clone(), fs.core().clone());
+        let (server, mount_locks) =
+            (Server::start(fs, settings.spin)?, Arc::new(MountLocks::new()));
+        let adapter = Adapter::new(
+            pool.clone(),
+            server.clone(),
+            mount_locks.clone(),
+            kernel.clone(),
+            settings,
+        );
+        let invalidator = adapter.invalidator();
+        if pool.set_watcher(Some(invalidator.clone())).is_err() {
+            server.stop();
+            let message = "the pool is already mounted; \"mount --bind\" shows it in more places";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        }
+        locks.add_mount(&(mount_locks.clone() as _));
+        Ok(Watch {
+            pool,
+            adapter,
+            routes: Arc::new(OtherRoutes { server, invalidator, locks, mount_locks }),
+        })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.routes.leave();
+        self.adapter.let_go();
+        self.pool.set_mount_point("".as_ref());
+        _ = self.pool.set_watcher(None);
+    }
 }
 
 /// Set once the kernel has let go of the mount and the last request has been answered.
@@ -72,55 +140,49 @@ struct End {
 
 impl Mounted {
     /// Returns when the mount is ready. `point` must have been cleared.
-    pub fn start(
-        pool: &Pool,
-        lookups: Arc<Lookups>,
-        point: MountPoint,
-        mut settings: Settings,
-    ) -> io::Result<Self> {
-        if pool.info().read_only {
+    pub fn start(fs: &Pmfs, point: MountPoint, mut settings: Settings) -> io::Result<Self> {
+        if fs.info().read_only {
             settings.flags |= MsFlags::MS_RDONLY;
         }
         let kernel = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(pool.clone(), lookups, Arc::clone(&kernel), settings.flags)
-            .with_gate(settings.open_gate.take());
-        let mapped = adapter.mapped_stores();
-        let session = attach::attach(adapter, &point, &settings)?;
-        let notifier = session.notifier();
+        let watch = Watch::start(fs, &kernel, &settings)?;
+        let (routes, mapped) = (watch.routes.clone(), watch.adapter.mapped_stores());
+        let session = attach::attach(watch.adapter.clone(), &point, &settings)?;
         let end = Arc::new(End::default());
 
         let serve = || {
             let device = point.pmfs_device()?;
             let servers = Servers::new(session.as_fd().try_clone_to_owned()?, settings.spin);
-            let mount = OwnMount::new(point.path().into(), device);
-            kernel.get_or_init(|| Kernel { notifier: session.notifier(), servers, mount });
-            let (end, pool) = (Arc::clone(&end), pool.clone());
-            pool.set_mount_point(point.path());
+            let notifier = Notifier {
+                device: session.as_fd().try_clone_to_owned()?,
+                fuser: session.notifier(),
+            };
+            let mount = Arc::new(OwnMount::new(point.path().into(), device));
+            kernel.get_or_init(|| Kernel { notifier, servers, mount: mount.clone() });
+            watch.pool.set_mount_point(point.path());
+            let ended = Arc::clone(&end);
             thread::Builder::new().name("pmfs-session".into()).spawn(move || {
-                if let Err(error) = session.run() {
-                    log::error!("the mount stopped: {error}");
-                }
-                { pool }.set_mount_point("".as_ref());
-                *end.reached.lock() = true;
-                end.signal.notify_all();
+                follow_maps_during(&watch.routes.invalidator, || session.run());
+                drop(watch);
+                *ended.reached.lock() = true;
+                ended.signal.notify_all();
             })?;
+            routes.mount_locks.serve(Link { mount, invalidator: routes.invalidator.clone() });
+            routes.locks.share_with(Some(routes.mount_locks.clone()));
             io::Result::Ok(device)
         };
         let device = serve().inspect_err(|_| drop(point.detach(MntFlags::MNT_FORCE)))?;
-        let write_back = WriteBack::install(pool, mapped);
-        Ok(Self { point, device, notifier, write_back, end })
+        let write_back = WriteBack::install(fs.core(), mapped);
+        Ok(Self { point, device, routes, write_back, end })
     }
 
     pub fn point(&self) -> &MountPoint {
         &self.point
     }
 
-    pub fn notifier(&self) -> &Notifier {
-        &self.notifier
-    }
-
-    pub fn mapped_stores(&self) -> Arc<MappedStores> {
-        self.write_back.mapped_stores()
+    /// Returns once the mount shows every store that was made through a writable map.
+    pub fn follow_maps(&self) {
+        self.routes.invalidator.follow_maps();
     }
 
     /// Brings the stores that were made through shared maps into the pool.
@@ -144,6 +206,7 @@ impl Mounted {
             return Ok(());
         }
         let written_back = self.write_back();
+        self.routes.leave();
         // The path may lead to another mount by now, which is not ours to remove.
         if self.point.pmfs_device()? == self.device {
             self.point.detach(MntFlags::MNT_FORCE)?;
@@ -162,6 +225,21 @@ impl Mounted {
         self.end.signal.wait_while_for(&mut reached, |reached| !*reached, time);
         *reached
     }
+}
+
+fn follow_maps_during(invalidator: &Invalidator, serve: impl FnOnce() -> io::Result<()>) {
+    let (serving, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let follow = move || {
+            let pause = || MAP_INTERVALS[usize::from(!invalidator.follow_maps())];
+            while ended.recv_timeout(pause()) == Err(mpsc::RecvTimeoutError::Timeout) {}
+        };
+        let follower = thread::Builder::new().name("pmfs-maps".into()).spawn_scoped(scope, follow);
+        if let Err(error) = follower.and_then(|_| serve()) {
+            log::error!("the mount stopped: {error}");
+        }
+        drop(serving);
+    });
 }
 
 /// Puts what was being tried, or what to do, before an error.

@@ -225,7 +225,7 @@ fn a_database_is_guarded_under_every_name() {
     fs.remove_file("/link.db").unwrap();
     fs.write("/link.db", b"").unwrap();
     let _second = mount(&fs, &rig.root).unwrap();
-    assert!(sqlite3(&rig, "mnt/a.db", INSERT).contains("unable to open"));
+    assert_locked_out(&rig);
     assert_eq!(sqlite3(&rig, "mnt/link.db", "CREATE TABLE t (x)"), "");
 }
 

@@ -1,5 +1,6 @@
 //! Whatever a mount lists can be read and removed.
 
+use pmfs_core::Files;
 use std::path::Path;
 
 use pmfs_core::OpenOptions;

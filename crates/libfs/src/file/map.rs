@@ -3,25 +3,48 @@
 use std::ops::{Deref, DerefMut, Range};
 use std::{fmt, io};
 
-use pmfs_core::{Errno, Node, Result};
+use pmfs_core::{Errno, Result};
 
-use super::File;
+use super::{File, Opened};
+use crate::connection::RemoteMap;
+use crate::route::Way;
 
 /// # Direct access
+///
+/// Through a [connection](crate::Pmfs::connect), each of these maps the pool's devices, and gives
+/// EACCES if this process may not open them.
 impl File {
     /// Borrows up to `len` bytes at `offset` from the pool, verified but not copied.
     ///
     /// They stay valid and unchanged while they are held, whatever happens to the file. If their
     /// memory fails meanwhile, loading them raises SIGBUS, as with any map.
     pub fn borrow_at(&self, offset: u64, len: u64) -> io::Result<Borrowed> {
-        Ok(Borrowed(self.pool().borrow(self.readable()?, offset, len)?))
+        if !self.opened.flags.reads() {
+            return Err(Errno(libc::EBADF).into());
+        }
+        Ok(Borrowed(match &self.route.way {
+            Way::Embedded(context) => Lent::Here(
+                context.pool.unless_unmapped(|| context.pool.borrow(self.node(), offset, len))?,
+            ),
+            Way::Connected(connection) => {
+                Lent::There(connection.borrow(self.opened, offset, len)?)
+            }
+        }))
     }
 
     /// Maps a range as one read-only slice, which later writes to the file do not change.
     ///
     /// The range must lie within the file and not be empty (EINVAL). Holes take no space.
     pub fn map(&self, offset: u64, len: u64) -> io::Result<Map> {
-        Ok(Map(self.pool().map(self.mappable(false)?, offset, len)?))
+        self.opened.require_mappable(false)?;
+        Ok(Map(match &self.route.way {
+            Way::Embedded(context) => Lent::Here(
+                context.pool.unless_unmapped(|| context.pool.map(self.node(), offset, len))?,
+            ),
+            Way::Connected(connection) => {
+                Lent::There(connection.map(self.opened, offset, len, false)?)
+            }
+        }))
     }
 
     /// Maps a range as one writable slice over the file's own pages.
@@ -40,62 +63,100 @@ impl File {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn map_mut(&self, offset: u64, len: u64) -> io::Result<MapMut> {
-        Ok(MapMut(self.pool().map_mut(self.mappable(true)?, offset, len)?))
+        self.opened.require_mappable(true)?;
+        Ok(MapMut(match &self.route.way {
+            Way::Embedded(context) => Lent::Here(
+                context.pool.unless_unmapped(|| context.pool.map_mut(self.node(), offset, len))?,
+            ),
+            Way::Connected(connection) => {
+                Lent::There(connection.map(self.opened, offset, len, true)?)
+            }
+        }))
     }
+}
 
+impl Opened {
     /// The access that mmap(2) demands.
-    fn mappable(&self, to_write: bool) -> Result<Node> {
+    pub(crate) fn require_mappable(self, to_write: bool) -> Result<()> {
         let in_place = self.flags.writes() && !self.flags.has(libc::O_APPEND);
         if self.flags.reads() && (in_place || !to_write) {
-            Ok(self.node)
+            Ok(())
         } else {
             Err(Errno(libc::EACCES))
         }
     }
 }
 
+enum Lent<Here, There = RemoteMap> {
+    Here(Here),
+    There(There),
+}
+
+impl<Here: Deref<Target = [u8]>> Lent<Here> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Lent::Here(map) => map,
+            Lent::There(map) => map.bytes(),
+        }
+    }
+}
+
 /// Bytes of a file that still lie in the pool, from [`File::borrow_at`].
-pub struct Borrowed(pmfs_core::Borrowed);
+pub struct Borrowed(Lent<pmfs_core::Borrowed, Option<RemoteMap>>);
 
 impl Borrowed {
     /// The number of bytes: fewer than were asked for only at the end of the file.
     pub fn len(&self) -> usize {
-        self.0.len()
+        match &self.0 {
+            Lent::Here(borrowed) => borrowed.len(),
+            Lent::There(map) => map.as_ref().map_or(0, |map| map.bytes().len()),
+        }
     }
 
     /// Whether there are no bytes.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// The bytes in order, one slice for each run that is contiguous in the pool.
     pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.slices()
+        let (here, there) = match &self.0 {
+            Lent::Here(borrowed) => (Some(borrowed.slices()), None),
+            Lent::There(map) => (None, map.as_ref().map(RemoteMap::bytes)),
+        };
+        here.into_iter().flatten().chain(there)
     }
 }
 
 /// A read-only map of a file, from [`File::map`].
-pub struct Map(pmfs_core::Mapping);
+pub struct Map(Lent<pmfs_core::Mapping>);
 
 /// A writable map of a file, from [`File::map_mut`].
 ///
 /// Stores are in place, and atomic only at 8 aligned bytes. A store is durable once it has been
 /// [persisted](Self::persist); before that, a crash may keep or lose it. Checksums do not cover the
 /// range until the map is dropped.
-pub struct MapMut(pmfs_core::MappingMut);
+pub struct MapMut(Lent<pmfs_core::MappingMut>);
 
 impl MapMut {
     /// Makes earlier stores to `range` of the map durable; EINVAL if it lies outside the map.
     #[inline]
     pub fn persist(&self, range: Range<usize>) -> io::Result<()> {
-        Ok(self.0.persist(range)?)
+        Ok(match &self.0 {
+            Lent::Here(map) => map.persist(range),
+            Lent::There(map) => map.persist(range),
+        }?)
     }
 
     /// Copies `data` to `offset` in the map and makes it durable. For whole cache lines this is
     /// faster than storing and then persisting.
     #[inline]
     pub fn write_persist(&mut self, offset: usize, data: &[u8]) -> io::Result<()> {
-        Ok(self.0.write_persist(offset, data)?)
+        Ok(match &mut self.0 {
+            Lent::Here(map) => map.write_persist(offset, data),
+            Lent::There(map) => map.write_persist(offset, data),
+        }?)
     }
 }
 
@@ -104,7 +165,7 @@ impl Deref for Map {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        self.0.bytes()
     }
 }
 
@@ -113,14 +174,17 @@ impl Deref for MapMut {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        self.0.bytes()
     }
 }
 
 impl DerefMut for MapMut {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        match &mut self.0 {
+            Lent::Here(map) => map,
+            Lent::There(map) => map.bytes_mut(),
+        }
     }
 }
 

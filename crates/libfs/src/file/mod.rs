@@ -1,25 +1,29 @@
 //! Open files.
 
 mod handle;
+mod lock;
 mod map;
 mod open;
 mod ranges;
 mod stream;
 
 use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
-use pmfs_core::{Errno, Files, Node, Pool, Result, SetAttributes, WriteFlags};
+use pmfs_core::{Errno, Node, Result};
 
-use crate::context::Context;
+use crate::calls::{Call, Chmod, Close, Describe, Duplicate, Resize, SyncFile};
+use crate::route::Route;
+use crate::target::Location;
 use crate::{FileTimes, Metadata};
 pub use handle::FileHandle;
 pub use map::{Borrowed, Map, MapMut};
-use open::Flags;
 pub use open::OpenOptions;
+pub(crate) use open::{Flags, Opened};
 use stream::Position;
 
 /// An open file: [`Read`](io::Read), [`Write`](io::Write), [`Seek`](io::Seek) and
@@ -29,10 +33,8 @@ use stream::Position;
 /// has a [write buffer](crate::PoolOptions::write_buffer)). The file keeps its pool open, and
 /// outlives its own last name.
 pub struct File {
-    context: Arc<Context>,
-    /// Pinned until the file is dropped.
-    node: Node,
-    flags: Flags,
+    route: Arc<Route>,
+    opened: Opened,
     position: Mutex<Position>,
 }
 
@@ -42,32 +44,34 @@ impl File {
         OpenOptions::new()
     }
 
-    /// Another handle to the same open file. The two share one position, as after `dup`.
+    /// Another handle to the same open file. The two share one position and one lock, as after `dup`.
     pub fn try_clone(&self) -> io::Result<File> {
-        let position = self.position.lock().share().into();
-        self.pool().pin(self.node)?;
-        Ok(File { context: self.context.clone(), node: self.node, flags: self.flags, position })
+        let position = Position::Shared(self.position.lock().share()).into();
+        let opened = self.call(Duplicate { file: self.opened })?;
+        Ok(File { route: self.route.clone(), opened, position })
     }
 
     /// Describes the file.
     pub fn metadata(&self) -> io::Result<Metadata> {
-        Ok(Metadata(self.pool().stat(self.node)?))
+        self.call(Describe { target: self.location() }).map(Metadata)
     }
 
     /// Truncates the file, or extends it with a hole.
     pub fn set_len(&self, size: u64) -> io::Result<()> {
-        self.writable().map_err(|_| Errno(libc::EINVAL))?;
-        Ok(resize(self.pool(), &self.context, self.node, size)?)
+        if !self.opened.flags.writes() {
+            return Err(Errno(libc::EINVAL).into());
+        }
+        self.call(Resize { file: self.location(), size })
     }
 
     /// Changes the file's mode.
     pub fn set_permissions(&self, permissions: Permissions) -> io::Result<()> {
-        Ok(self.context.paths().set_permissions(&self, &permissions)?)
+        self.call(Chmod { target: self.location(), mode: permissions.mode() })
     }
 
     /// Changes the file's times.
     pub fn set_times(&self, times: FileTimes) -> io::Result<()> {
-        Ok(self.context.paths().set_times(&self, times)?)
+        self.call(times.set_on(self.location()))
     }
 
     /// Changes the time of the last modification.
@@ -77,7 +81,11 @@ impl File {
 
     /// Makes the file's buffered writes durable. Without a write buffer they already are.
     pub fn sync_all(&self) -> io::Result<()> {
-        Ok(self.pool().sync(self.node)?)
+        if self.route.has_nothing_to_sync() {
+            Ok(())
+        } else {
+            self.call(SyncFile { file: self.opened })
+        }
     }
 
     /// The same as [`sync_all`](Self::sync_all): data and metadata are committed together.
@@ -88,69 +96,46 @@ impl File {
     #[doc(hidden)]
     #[inline]
     pub fn node(&self) -> Node {
-        self.node
+        self.opened.node
     }
 
     #[inline]
-    pub(crate) fn context(&self) -> &Context {
-        &self.context
+    pub(crate) fn route(&self) -> &Arc<Route> {
+        &self.route
     }
 
     #[inline]
-    pub(crate) fn pool(&self) -> &Pool {
-        &self.context.pool
+    pub(crate) fn opened(&self) -> Opened {
+        self.opened
     }
 
     #[inline]
-    pub(crate) fn readable(&self) -> Result<Node> {
-        if self.flags.reads() { Ok(self.node) } else { Err(Errno(libc::EBADF)) }
+    pub(crate) fn location(&self) -> Location<'static> {
+        Location::Open(self.opened)
     }
 
-    #[inline]
-    pub(crate) fn writable(&self) -> Result<Node> {
-        if self.flags.writes() { Ok(self.node) } else { Err(Errno(libc::EBADF)) }
-    }
-
-    pub(crate) fn linkable(&self) -> Result<Node> {
-        if self.flags.has(libc::O_TMPFILE | libc::O_EXCL) {
-            Err(Errno(libc::ENOENT))
-        } else {
-            Ok(self.node)
-        }
-    }
-
-    #[inline]
-    pub(crate) fn write_flags(&self) -> WriteFlags {
-        WriteFlags {
-            append: self.flags.has(libc::O_APPEND),
-            sync: self.flags.has(libc::O_DSYNC) || self.flags.has(libc::O_DIRECT),
-            drop_set_id: self.context.user.drops_set_id(),
-            ..WriteFlags::default()
-        }
+    #[inline(always)]
+    pub(crate) fn call<C: Call>(&self, call: C) -> io::Result<C::Answer> {
+        Ok(self.route.call(call)?)
     }
 }
 
 impl Drop for File {
     fn drop(&mut self) {
-        self.pool().unpin(self.node, 1);
+        // Its lock goes first, while the inode's number is still its own.
+        *self.position.get_mut() = Position::Own(0);
+        _ = self.route.call(Close { file: self.opened });
     }
 }
 
 impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("File")
-            .field("ino", &self.node.ino)
-            .field("read", &self.flags.reads())
-            .field("write", &self.flags.writes())
+            .field("ino", &self.node().ino)
+            .field("read", &self.opened.flags.reads())
+            .field("write", &self.opened.flags.writes())
             .finish()
     }
-}
-
-pub(crate) fn resize(files: &impl Files, context: &Context, file: Node, size: u64) -> Result<()> {
-    let (size, drop_set_id) = (Some(file_offset(size)?), context.user.drops_set_id());
-    files
-        .set_attributes(file, &SetAttributes { size, drop_set_id, ..SetAttributes::default() })
-        .map(drop)
 }
 
 /// To Linux, an offset of 2^63 or more is negative.

@@ -5,11 +5,15 @@ use std::path::Path;
 
 use libc::{EEXIST, EINVAL, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EROFS, ESTALE};
 use libc::{O_APPEND, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_TMPFILE, O_TRUNC};
-use pmfs_core::{Errno, Files, Kind, NewInode, Node, Result};
+use pmfs_core::{Errno, Files, Kind, NewInode, Node, Pool, Result};
+use serde::{Deserialize, Serialize};
 
-use super::{File, FileHandle, Position, resize};
+use super::{File, FileHandle, Position};
 use crate::Pmfs;
-use crate::path::{Entry, Last, RACED, bytes};
+use crate::calls::{Open, OpenNode};
+use crate::path::rights::{READ, WRITE};
+use crate::path::{Entry, Last, Paths, RACED, bytes};
+use crate::server::Capability;
 
 /// How to open a file, as in [`std::fs::OpenOptions`].
 ///
@@ -111,12 +115,16 @@ impl OpenOptions {
     ///
     /// A FIFO, socket or device node gives ENXIO: only the kernel can serve those, on a mount.
     pub fn open(&self, fs: &Pmfs, path: impl AsRef<Path>) -> io::Result<File> {
-        Ok(Opening { fs, flags: self.flags()?, mode: self.mode }.by_path(bytes(&path))?)
+        let open = Open { path: bytes(&path), flags: self.flags()?, mode: self.mode };
+        fs.call(open).map(|opened| File::new(fs, opened))
     }
 
     /// Opens a file by its handle; ESTALE if the file is gone.
+    ///
+    /// It bypasses the directories above the file, so a client needs `CAP_DAC_READ_SEARCH`.
     pub fn open_handle(&self, fs: &Pmfs, handle: FileHandle) -> io::Result<File> {
-        Ok(Opening { fs, flags: self.flags()?, mode: self.mode }.by_node(handle.0)?)
+        fs.call(OpenNode { node: handle.0, flags: self.flags()? })
+            .map(|opened| File::new(fs, opened))
     }
 
     /// Refuses the combinations that `std` and Linux refuse.
@@ -147,11 +155,31 @@ impl OpenOptions {
     }
 }
 
+impl File {
+    #[inline]
+    fn new(fs: &Pmfs, opened: Opened) -> File {
+        File { route: fs.share_route(), opened, position: Position::Own(0).into() }
+    }
+}
+
+/// An open file, as calls name it. It has one pin for each time that it is open.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Opened {
+    pub node: Node,
+    pub flags: Flags,
+}
+
 /// The flags of open(2).
-#[derive(Clone, Copy)]
-pub(super) struct Flags(i32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Flags(pub i32);
 
 impl Flags {
+    /// Whether writes bypass the write buffer.
+    #[inline]
+    pub fn syncs(self) -> bool {
+        self.has(libc::O_DSYNC) || self.has(libc::O_DIRECT)
+    }
+
     #[inline]
     pub fn has(self, all: i32) -> bool {
         self.0 & all == all
@@ -168,33 +196,77 @@ impl Flags {
     }
 }
 
-struct Opening<'a> {
-    fs: &'a Pmfs,
-    flags: Flags,
-    mode: u32,
-}
-
-impl Opening<'_> {
-    fn by_path(&self, path: &[u8]) -> Result<File> {
-        if self.flags.has(O_TMPFILE) {
-            return self.fs.paths().with_node(path, !self.flags.has(O_NOFOLLOW), |dir| {
-                Ok(self.adopt(self.fs.core().create_unnamed(dir, &self.new_inode())?.node))
-            });
-        }
-        self.fs.paths().with_last(path, |entry| self.at(entry))
+impl Paths<'_, Pool> {
+    #[inline]
+    pub fn open(&self, path: &[u8], flags: Flags, mode: u32) -> Result<Opened> {
+        self.check(|client| client.require_room())?;
+        Opening { paths: self, flags, mode }.by_path(path)?.keep(flags)
     }
 
-    fn by_node(&self, node: Node) -> Result<File> {
-        let found = self.fs.core().pin(node)?;
-        let file = self.adopt(found.node);
+    pub fn open_node(&self, node: Node, flags: Flags) -> Result<Opened> {
+        self.require_capability(Capability::ReadAnything)?;
+        self.check(|client| client.require_room())?;
+        let found = self.scope.pin(node)?;
+        let pin = Pin { paths: self, node: found.node };
         // To the core, generation 0 matches any; a forged handle must not.
         if found.node != node {
             return Err(Errno(ESTALE));
         }
-        self.existing(file, found.kind)
+        Opening { paths: self, flags, mode: 0 }.existing(pin, found.kind)?.keep(flags)
     }
 
-    fn at(&self, entry: Entry<'_>) -> Result<Last<File>> {
+    pub fn duplicate(&self, file: Opened) -> Result<Opened> {
+        self.check(|client| client.require_room())?;
+        Pin { paths: self, node: self.scope.pin(self.own(file)?)?.node }.keep(file.flags)
+    }
+
+    #[inline]
+    pub fn close(&self, file: Opened) -> Result<()> {
+        self.check(|client| client.remove(file)).map(|()| self.scope.unpin(file.node, 1))
+    }
+}
+
+/// One pin, which is given up on drop.
+struct Pin<'a> {
+    paths: &'a Paths<'a, Pool>,
+    node: Node,
+}
+
+impl Pin<'_> {
+    /// Hands it over to the caller, until [`Paths::close`].
+    #[inline]
+    fn keep(self, flags: Flags) -> Result<Opened> {
+        let opened = Opened { node: self.node, flags };
+        self.paths.check(|client| client.add(opened))?;
+        std::mem::forget(self);
+        Ok(opened)
+    }
+}
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        self.paths.scope.unpin(self.node, 1);
+    }
+}
+
+struct Opening<'a> {
+    paths: &'a Paths<'a, Pool>,
+    flags: Flags,
+    mode: u32,
+}
+
+impl<'a> Opening<'a> {
+    fn by_path(&self, path: &[u8]) -> Result<Pin<'a>> {
+        if self.flags.has(O_TMPFILE) {
+            return self.paths.with_node(path, !self.flags.has(O_NOFOLLOW), |dir| {
+                let new = self.paths.as_allowed_unnamed(dir, self.new_inode())?;
+                Ok(self.adopt(self.paths.scope.create_unnamed(dir, &new)?.node))
+            });
+        }
+        self.paths.with_last(path, |entry| self.at(entry))
+    }
+
+    fn at(&self, entry: Entry<'_>) -> Result<Last<Pin<'a>>> {
         let create = self.flags.has(O_CREAT);
         if create && entry.slash && !entry.is_dots() {
             return Err(Errno(EISDIR));
@@ -202,12 +274,15 @@ impl Opening<'_> {
         if self.flags.has(O_CREAT | O_EXCL) {
             return if entry.is_dots() { Err(Errno(EEXIST)) } else { self.create(entry) };
         }
-        match self.fs.core().lookup_to_open(entry.dir, entry.name) {
+        match self.paths.scope.lookup_to_open(entry.dir, entry.name) {
             Ok((node, kind)) => {
                 let file = self.adopt(node);
-                self.fs.paths().require_unmoved(entry.as_of)?;
+                self.paths.require_unmoved(entry.as_of)?;
                 if entry.leads_on(kind, !self.flags.has(O_NOFOLLOW))? {
                     return Ok(Last::Link(node));
+                }
+                if create && kind == Kind::File {
+                    self.paths.require_not_planted(entry.dir, node)?;
                 }
                 self.existing(file, kind).map(Last::Done)
             }
@@ -218,36 +293,40 @@ impl Opening<'_> {
         }
     }
 
-    fn create(&self, entry: Entry<'_>) -> Result<Last<File>> {
-        let created = self.fs.core().create(entry.dir, entry.name, &self.new_inode())?;
-        Ok(Last::Done(self.adopt(created.node)))
+    fn create(&self, entry: Entry<'_>) -> Result<Last<Pin<'a>>> {
+        let new = self.paths.as_allowed(entry, self.new_inode())?;
+        Ok(Last::Done(self.adopt(self.paths.scope.create(entry.dir, entry.name, &new)?.node)))
     }
 
-    fn existing(&self, file: File, kind: Kind) -> Result<File> {
+    fn existing(&self, file: Pin<'a>, kind: Kind) -> Result<Pin<'a>> {
         let changes = self.flags.writes() || self.flags.has(O_TRUNC);
         match kind {
-            Kind::Directory if changes || self.flags.has(O_CREAT) => Err(Errno(EISDIR)),
-            Kind::Directory => Ok(file),
-            _ if self.flags.has(O_DIRECTORY) => Err(Errno(ENOTDIR)),
-            Kind::File if changes && (file.node.in_snapshot() || file.pool().is_read_only()) => {
-                Err(Errno(EROFS))
+            Kind::Directory if changes || self.flags.has(O_CREAT) => return Err(Errno(EISDIR)),
+            Kind::Directory => {}
+            _ if self.flags.has(O_DIRECTORY) => return Err(Errno(ENOTDIR)),
+            Kind::File
+                if changes && (file.node.in_snapshot() || self.paths.scope.is_read_only()) =>
+            {
+                return Err(Errno(EROFS));
             }
-            Kind::File if self.flags.has(O_TRUNC) => {
-                resize(file.pool(), file.context(), file.node, 0).map(|()| file)
-            }
-            Kind::File => Ok(file),
-            Kind::Symlink => Err(Errno(ELOOP)),
-            _ => Err(Errno(ENXIO)),
+            Kind::File => {}
+            Kind::Symlink => return Err(Errno(ELOOP)),
+            _ => return Err(Errno(ENXIO)),
         }
+        let when = |wanted, right| if wanted { right } else { 0 };
+        self.paths.require(file.node, when(self.flags.reads(), READ) | when(changes, WRITE))?;
+        if self.flags.has(O_TRUNC) {
+            self.paths.resize_node(file.node, 0)?;
+        }
+        Ok(file)
     }
 
     fn new_inode(&self) -> NewInode<'static> {
-        NewInode { pin: true, ..self.fs.context().user.new_inode(Kind::File, self.mode) }
+        NewInode { pin: true, ..self.paths.context.user.new_inode(Kind::File, self.mode) }
     }
 
     /// Takes over one pin on `node`.
-    fn adopt(&self, node: Node) -> File {
-        let position = Position::Own(0).into();
-        File { context: self.fs.share_context(), node, flags: self.flags, position }
+    fn adopt(&self, node: Node) -> Pin<'a> {
+        Pin { paths: self.paths, node }
     }
 }

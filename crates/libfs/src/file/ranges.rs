@@ -2,9 +2,10 @@
 
 use std::io;
 
-use pmfs_core::{Allocate, Errno, Files, Node, Result};
+use pmfs_core::{Allocate, Errno};
 
 use super::{File, file_offset};
+use crate::calls::{CopyRange, Fallocate, SeekData, SeekHole};
 
 /// # Ranges
 impl File {
@@ -41,14 +42,14 @@ impl File {
             return Err(Errno(libc::EINVAL).into());
         }
         let (offset, len) = (file_offset(offset)?, file_offset(len)?);
-        Ok(self.pool().allocate(self.about_to_change()?, offset, len, how)?)
+        self.call(Fallocate { file: self.opened, offset, len, how })
     }
 
     /// Where the next data starts, at or after `offset` (`SEEK_DATA`); ENXIO if there is none.
     ///
     /// The file's position stays where it is.
     pub fn next_data(&self, offset: u64) -> io::Result<u64> {
-        Ok(self.pool().seek_data(self.node, offset)?)
+        self.call(SeekData { file: self.opened, offset })
     }
 
     /// Where the next hole starts, at or after `offset` (`SEEK_HOLE`). The end of the file counts
@@ -56,7 +57,7 @@ impl File {
     ///
     /// The file's position stays where it is.
     pub fn next_hole(&self, offset: u64) -> io::Result<u64> {
-        Ok(self.pool().seek_hole(self.node, offset)?)
+        self.call(SeekHole { file: self.opened, offset })
     }
 
     /// Copies `len` bytes from `offset` in this file to `to_offset` in `to` (`copy_file_range`),
@@ -64,17 +65,6 @@ impl File {
     ///
     /// Holes are kept, and pages are shared where the offsets are equal modulo 4096.
     pub fn copy_range(&self, offset: u64, to: &File, to_offset: u64, len: u64) -> io::Result<u64> {
-        let (from, to) = (self.readable()?, self.context.paths().own(to)?);
-        if to.flags.has(libc::O_APPEND) {
-            return Err(Errno(libc::EBADF).into());
-        }
-        let (offset, to_offset) = (file_offset(offset)?, file_offset(to_offset)?);
-        Ok(self.pool().copy_range(from, offset, to.about_to_change()?, to_offset, len)?)
-    }
-
-    fn about_to_change(&self) -> Result<Node> {
-        let node = self.writable()?;
-        self.context.user.drop_set_id(self.pool(), &self.pool().stat(node)?)?;
-        Ok(node)
+        self.call(CopyRange { from: self.opened, offset, to: self.route.own(to)?, to_offset, len })
     }
 }

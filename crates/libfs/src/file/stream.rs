@@ -5,31 +5,42 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pmfs_core::{Errno, Files, Result};
+use pmfs_core::{Errno, Result};
 
+use super::lock::Locked;
 use super::{File, file_offset};
+use crate::calls::{self, Bulk};
 
-/// Only a file that has been cloned pays for sharing it.
+/// Only a file that has been cloned or locked pays for sharing it.
 pub(super) enum Position {
     Own(u64),
-    Shared(Arc<Mutex<u64>>),
+    Shared(Arc<Description>),
+}
+
+/// What the clones of an open file have in common.
+pub(super) struct Description {
+    offset: Mutex<u64>,
+    pub lock: Mutex<Option<Locked>>,
 }
 
 impl Position {
-    pub fn share(&mut self) -> Position {
+    pub fn share(&mut self) -> Arc<Description> {
         let shared = match self {
-            Position::Own(offset) => Arc::new(Mutex::new(*offset)),
+            Position::Own(offset) => {
+                Arc::new(Description { offset: Mutex::new(*offset), lock: Mutex::default() })
+            }
             Position::Shared(shared) => shared.clone(),
         };
         *self = Position::Shared(shared.clone());
-        Position::Shared(shared)
+        shared
     }
 }
 
 impl FileExt for File {
     #[inline]
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        Ok(self.pool().read(self.readable()?, file_offset(offset)?, buf)?)
+        let read = calls::Read { file: self.location(), offset };
+        Ok(self.route.transfer(read, &mut Bulk::into(buf))?)
     }
 
     /// As on Linux, a file opened to append ignores `offset`.
@@ -45,18 +56,18 @@ impl File {
     fn with_position<T>(&self, work: impl FnOnce(&mut u64) -> T) -> T {
         match &mut *self.position.lock() {
             Position::Own(offset) => work(offset),
-            Position::Shared(shared) => work(&mut shared.lock()),
+            Position::Shared(shared) => work(&mut shared.offset.lock()),
         }
     }
 
     /// Returns the offset after the last byte.
     #[inline]
     fn write_and_tell(&self, buf: &[u8], offset: u64) -> Result<u64> {
-        let (node, offset) = (self.writable()?, file_offset(offset)?);
-        if buf.is_empty() {
-            return Ok(offset);
+        if buf.is_empty() && self.opened.flags.writes() {
+            return file_offset(offset);
         }
-        self.pool().write(node, offset, buf, self.write_flags())
+        let write = calls::Write { file: self.location(), offset, appends: false };
+        self.route.transfer(write, &mut Bulk::from(buf))
     }
 }
 
@@ -70,7 +81,8 @@ impl Read for &File {
     fn read_to_end(&mut self, buf: &mut Vec<u8>) -> io::Result<usize> {
         let whole = self.with_position(|position| {
             (*position == 0).then(|| {
-                let count = self.pool().read_to_end(self.readable()?, buf)?;
+                let read = calls::ReadWhole { file: self.location() };
+                let count = self.route.transfer(read, &mut Bulk::onto(buf))?;
                 *position = count as u64;
                 Ok(count)
             })

@@ -14,10 +14,11 @@ impl<S: Scope> Paths<'_, S> {
             let mut resolved = self.names_down_to(place.dir)?;
             push_reversed(&mut pending, path);
             while let Some(name) = pending.pop() {
-                let (node, kind) = self.scope.lookup(place.dir, &name)?;
+                let (node, kind) =
+                    self.scope.lookup(place.dir, self.searchable(place.dir, &name)?)?;
                 if kind == Kind::Symlink {
-                    let target = self.scope.read_link(node)?;
-                    place = place.through_link(&target)?;
+                    let target;
+                    (place, target) = self.follow(place, node)?;
                     if target.starts_with(b"/") {
                         resolved.clear();
                     }
@@ -40,9 +41,12 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     /// The names that lead from the root to `dir`.
-    fn names_down_to(&self, mut dir: Node) -> Result<Vec<Vec<u8>>> {
+    pub fn names_down_to(&self, mut dir: Node) -> Result<Vec<Vec<u8>>> {
         let mut names = Vec::new();
-        while dir.ino != Node::ROOT.ino {
+        while dir.ino != self.context.root.ino {
+            if dir.ino == Node::ROOT.ino {
+                return Err(Errno(libc::ENOENT));
+            }
             if names.len() > libc::PATH_MAX as usize / 2 {
                 return Err(Errno(libc::ENAMETOOLONG));
             }

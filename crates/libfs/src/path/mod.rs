@@ -6,8 +6,10 @@
 
 mod cache;
 mod canonical;
+mod contents;
 mod entry;
 mod operations;
+pub(crate) mod rights;
 mod walk;
 
 use libc::{EEXIST, EISDIR, ELOOP, ENOENT, ENOTDIR, ENOTEMPTY};
@@ -51,9 +53,17 @@ impl Scope for Transaction<'_> {
 pub(crate) struct Paths<'a, S> {
     pub scope: &'a S,
     pub context: &'a Context,
+    /// Where relative paths start.
+    pub start: Node,
 }
 
 impl<S: Scope> Paths<'_, S> {
+    /// For what a transaction cannot do.
+    #[inline(always)]
+    pub fn on_pool(&self) -> Paths<'_, Pool> {
+        Paths { scope: &self.context.pool, context: self.context, start: self.start }
+    }
+
     /// Runs `act` on the inode that `path` names.
     pub fn with_node<T>(
         &self,
@@ -124,4 +134,8 @@ pub(crate) const RACED: Errno = Errno(libc::ESTALE);
 
 pub(crate) fn bytes(path: &(impl AsRef<std::path::Path> + ?Sized)) -> &[u8] {
     path.as_ref().as_os_str().as_encoded_bytes()
+}
+
+pub(crate) fn from_bytes(path: Vec<u8>) -> std::path::PathBuf {
+    <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(path).into()
 }

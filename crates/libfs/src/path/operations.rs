@@ -1,66 +1,34 @@
 //! What dots, trailing slashes and links mean to each operation. All other rules are the core's.
 
-use libc::{EBUSY, EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY, ENXIO};
+use libc::{EBUSY, EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY};
 use pmfs_core::{Errno, Kind, NewInode, Node, Rename, Result};
 
 use super::entry::{self, Entry};
+use super::rights::READ;
 use super::{AsOf, Last, Paths, RACED, Scope};
+use crate::target::Location;
 
 impl<S: Scope> Paths<'_, S> {
-    /// Runs `act` on a regular file. A pipe or device node means nothing without the kernel.
-    pub fn with_file<T>(
-        &self,
-        path: &[u8],
-        follow: bool,
-        mut act: impl FnMut(Node, AsOf) -> Result<T>,
-    ) -> Result<T> {
-        self.with_last(path, |entry| match self.lookup(entry)? {
-            (link, kind) if entry.leads_on(kind, follow)? => Ok(Last::Link(link)),
-            (file, Kind::File) => act(file, entry.as_of).map(Last::Done),
-            (_, Kind::Directory) => Err(Errno(EISDIR)),
-            (_, Kind::Symlink) => Err(Errno(libc::ELOOP)),
-            _ => Err(Errno(ENXIO)),
-        })
-    }
-
-    /// Creates the file or replaces its contents, as one operation.
-    pub fn write(&self, path: &[u8], contents: &[u8]) -> Result<()> {
-        let user = self.context.user;
-        self.with_last(path, |entry| {
-            if entry.slash {
-                return Err(Errno(EISDIR));
-            }
-            match self.stat_entry(entry) {
-                Ok(found) => match found.kind {
-                    Kind::File => self
-                        .scope
-                        .replace_as(found.node, contents, user.drops_set_id())
-                        .map(Last::Done),
-                    Kind::Symlink => Ok(Last::Link(found.node)),
-                    Kind::Directory => Err(Errno(EISDIR)),
-                    _ => Err(Errno(ENXIO)),
-                },
-                Err(Errno(ENOENT)) => {
-                    let new = user.new_inode(Kind::File, 0o666);
-                    match self.scope.create_with(entry.dir, entry.name, &new, contents) {
-                        Err(Errno(EEXIST)) => Err(RACED),
-                        created => created.map(|_| Last::Done(())),
-                    }
-                }
-                Err(error) => Err(error),
-            }
-        })
-    }
-
-    pub fn create(&self, path: &[u8], new: &NewInode<'_>) -> Result<()> {
+    fn create(&self, path: &[u8], new: NewInode<'_>) -> Result<()> {
         self.retrying(|as_of| {
             let entry = self.new_entry(path, new.kind == Kind::Directory, as_of)?;
-            self.scope.create(entry.dir, entry.name, new).map(drop)
+            self.scope.create(entry.dir, entry.name, &self.as_allowed(entry, new)?).map(drop)
         })
+    }
+
+    pub fn mknod(&self, path: &[u8], mode: u32, device: u64) -> Result<()> {
+        let (kind, rdev) = match Kind::from_mode(mode) {
+            _ if mode & libc::S_IFMT == 0 => (Kind::File, 0),
+            None | Some(Kind::Symlink) => return Err(Errno(EINVAL)),
+            Some(Kind::Directory) => return Err(Errno(libc::EPERM)),
+            Some(kind @ (Kind::CharDevice | Kind::BlockDevice)) => (kind, device),
+            Some(kind) => (kind, 0),
+        };
+        self.create(path, NewInode { rdev, ..self.context.user.new_inode(kind, mode) })
     }
 
     pub fn create_dir(&self, path: &[u8], mode: u32) -> Result<()> {
-        self.create(path, &self.context.user.new_inode(Kind::Directory, mode & 0o1777))
+        self.create(path, self.context.user.new_inode(Kind::Directory, mode & 0o1777))
     }
 
     pub fn create_dir_all(&self, path: &[u8]) -> Result<()> {
@@ -88,12 +56,27 @@ impl<S: Scope> Paths<'_, S> {
 
     pub fn symlink(&self, target: &[u8], path: &[u8]) -> Result<()> {
         entry::check(target)?;
-        self.create(path, &NewInode { target, ..self.context.user.new_inode(Kind::Symlink, 0o777) })
+        self.create(path, NewInode { target, ..self.context.user.new_inode(Kind::Symlink, 0o777) })
     }
 
-    pub fn link(&self, node: Node, path: &[u8]) -> Result<()> {
-        let entry = self.retrying(|as_of| self.new_entry(path, false, as_of))?;
-        self.scope.link(node, entry.dir, entry.name).map(drop)
+    pub fn link(&self, original: Location<'_>, path: &[u8]) -> Result<()> {
+        if matches!(original, Location::Open(file) if file.flags.has(libc::O_TMPFILE | libc::O_EXCL))
+        {
+            return Err(Errno(ENOENT));
+        }
+        self.with_target(original, |node| {
+            let entry = self.retrying(|as_of| self.new_entry(path, false, as_of))?;
+            self.require_linkable(node, entry)?;
+            self.scope.link(node, entry.dir, entry.name).map(drop)
+        })
+    }
+
+    fn unlink(&self, dir: Node, name: &[u8]) -> Result<()> {
+        self.require_removable(dir, name).and_then(|()| self.scope.unlink(dir, name))
+    }
+
+    fn rmdir(&self, dir: Node, name: &[u8]) -> Result<()> {
+        self.require_removable(dir, name).and_then(|()| self.scope.remove_dir(dir, name))
     }
 
     fn new_entry<'p>(&self, path: &'p [u8], directory: bool, as_of: AsOf) -> Result<Entry<'p>> {
@@ -115,14 +98,14 @@ impl<S: Scope> Paths<'_, S> {
                     ENOTDIR
                 }));
             }
-            self.scope.unlink(entry.dir, entry.name)
+            self.unlink(entry.dir, entry.name)
         })
     }
 
     pub fn remove_dir(&self, path: &[u8]) -> Result<()> {
         self.retrying(|as_of| {
             let entry = self.removable_dir(path, as_of)?;
-            self.scope.remove_dir(entry.dir, entry.name)
+            self.rmdir(entry.dir, entry.name)
         })
     }
 
@@ -141,10 +124,11 @@ impl<S: Scope> Paths<'_, S> {
             let entry = self.removable_dir(path, as_of)?;
             match self.lookup(entry)? {
                 (dir, Kind::Directory) => {
+                    self.require_removable(entry.dir, entry.name)?;
                     self.empty(dir)?;
-                    self.scope.remove_dir(entry.dir, entry.name)
+                    self.rmdir(entry.dir, entry.name)
                 }
-                (_, Kind::Symlink) if !entry.slash => self.scope.unlink(entry.dir, entry.name),
+                (_, Kind::Symlink) if !entry.slash => self.unlink(entry.dir, entry.name),
                 _ => Err(Errno(ENOTDIR)),
             }
         })
@@ -162,9 +146,10 @@ impl<S: Scope> Paths<'_, S> {
         let mut steps = vec![Step::List(top, 0)];
         while let Some(step) = steps.pop() {
             let outcome = match step {
-                Step::Unlink(dir, name) => self.scope.unlink(dir, &name),
-                Step::RemoveDir(dir, name) => self.scope.remove_dir(dir, &name),
-                Step::List(dir, cookie) => {
+                Step::Unlink(dir, name) => self.unlink(dir, &name),
+                Step::RemoveDir(dir, name) => self.rmdir(dir, &name),
+                Step::List(dir, cookie) => self.require(dir, READ).and_then(|()| {
+                    self.require_search(dir)?;
                     let base = steps.len();
                     self.scope.read_dir(dir, cookie, &mut |child| {
                         if child.kind == Kind::Directory {
@@ -179,7 +164,7 @@ impl<S: Scope> Paths<'_, S> {
                         }
                         room
                     })
-                }
+                }),
             };
             // What someone else removed first is gone all the same.
             if !matches!(outcome, Err(Errno(ENOENT) | RACED)) {
@@ -189,7 +174,10 @@ impl<S: Scope> Paths<'_, S> {
         Ok(())
     }
 
-    pub fn rename(&self, from: &[u8], to: &[u8], how: Rename) -> Result<()> {
+    pub fn rename(&self, from: &[u8], to: &[u8], mut how: Rename) -> Result<()> {
+        if let Rename::Whiteout { uid, gid, .. } = &mut how {
+            (*uid, *gid) = (self.context.user.uid, self.context.user.gid);
+        }
         self.retrying(|as_of| {
             let (from, to) = (self.entry(from, as_of)?, self.entry(to, as_of)?);
             if from.is_dots() {
@@ -201,6 +189,7 @@ impl<S: Scope> Paths<'_, S> {
             if from.slash || to.slash {
                 self.check_slashes(from, to, how)?;
             }
+            self.require_movable(from, to, how)?;
             self.scope.rename(from.dir, from.name, to.dir, to.name, how)
         })
     }

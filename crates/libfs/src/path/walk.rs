@@ -21,20 +21,45 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub const ROOT: Place = Place { dir: Node::ROOT, links: 0 };
+    const ROOT: Place = Place { dir: Node::ROOT, links: 0 };
     const MAX_LINKS: u8 = 40;
-
-    /// Where the walk goes on after a link to `target`.
-    pub fn through_link(self, target: &[u8]) -> Result<Place> {
-        if self.links == Self::MAX_LINKS {
-            return Err(Errno(libc::ELOOP));
-        }
-        let dir = if target.starts_with(b"/") { Node::ROOT } else { self.dir };
-        Ok(Place { dir, links: self.links + 1 })
-    }
 }
 
 impl<S: Scope> Paths<'_, S> {
+    /// The target of a link in `place`, and where the walk goes on with it.
+    pub(super) fn follow(&self, place: Place, link: Node) -> Result<(Place, Vec<u8>)> {
+        self.require_followable(place.dir, link)?;
+        let target = self.scope.read_link(link)?;
+        if place.links == Place::MAX_LINKS {
+            return Err(Errno(libc::ELOOP));
+        }
+        let dir = if target.starts_with(b"/") { self.context.root } else { place.dir };
+        Ok((Place { dir, links: place.links + 1 }, target))
+    }
+
+    /// The name to look up in `dir` for `name`, if the caller may.
+    #[inline(always)]
+    pub(super) fn searchable<'p>(&self, dir: Node, name: &'p [u8]) -> Result<&'p [u8]> {
+        self.require_search(dir)?;
+        if name == b".." && self.context.root.ino != Node::ROOT.ino {
+            return self.way_up_from(dir);
+        }
+        Ok(name)
+    }
+
+    /// Nothing leads out of the root, not even a directory that has been moved out of it.
+    #[cold]
+    fn way_up_from(&self, dir: Node) -> Result<&'static [u8]> {
+        let mut ancestor = dir;
+        while ancestor.ino != self.context.root.ino {
+            if ancestor.ino == Node::ROOT.ino {
+                return Err(Errno(libc::ENOENT));
+            }
+            ancestor = self.scope.lookup(ancestor, b"..")?.0;
+        }
+        Ok(if dir.ino == self.context.root.ino { b"." } else { b".." })
+    }
+
     /// The last component of `path`, not followed.
     #[inline]
     pub(super) fn entry<'p>(&self, path: &'p [u8], as_of: AsOf) -> Result<Entry<'p>> {
@@ -51,7 +76,7 @@ impl<S: Scope> Paths<'_, S> {
         as_of: AsOf,
     ) -> Result<Entry<'p>> {
         self.require_unmoved(as_of)?;
-        let name = if name.is_empty() { b"." } else { name };
+        let name = if name.is_empty() { b"." } else { self.searchable(place.dir, name)? };
         Ok(Entry { dir: place.dir, name, slash: path.ends_with(b"/"), as_of })
     }
 
@@ -71,14 +96,14 @@ impl<S: Scope> Paths<'_, S> {
                     Last::Done(value) => return Ok(value),
                     Last::Link(link) => {
                         let slash = path.ends_with(b"/");
-                        target = self.scope.read_link(link)?;
+                        (place, target) = self.follow(place, link)?;
                         target.extend(slash.then_some(b'/'));
                     }
                 }
                 path = &target;
                 let prefix;
                 (prefix, name) = entry::split_last(path);
-                place = self.descend(place.through_link(path)?, prefix)?;
+                place = self.descend(place, prefix)?;
             }
         })
     }
@@ -88,7 +113,9 @@ impl<S: Scope> Paths<'_, S> {
         entry::check(path)?;
         let (prefix, name) = entry::split_last(path);
         let start = self.start_of(path);
-        if prefix.is_empty() || !S::IS_SHARED || start.dir != Node::ROOT {
+        // A client's rights are checked at every step, each time.
+        let is_cached = S::IS_SHARED && start.dir == Node::ROOT && self.context.client.is_none();
+        if prefix.is_empty() || !is_cached {
             return Ok((self.descend(start, prefix)?, name));
         }
         // Taken before the walk, so that what a racing rename outdates is filed under the old stamp.
@@ -101,10 +128,7 @@ impl<S: Scope> Paths<'_, S> {
 
     #[inline]
     pub(super) fn start_of(&self, path: &[u8]) -> Place {
-        Place {
-            dir: if path.starts_with(b"/") { Node::ROOT } else { self.context.start },
-            links: 0,
-        }
+        Place { dir: if path.starts_with(b"/") { self.context.root } else { self.start }, links: 0 }
     }
 
     /// Walks from the longest part of `prefix` that is cached.
@@ -138,11 +162,11 @@ impl<S: Scope> Paths<'_, S> {
     }
 
     fn enter(&self, place: Place, name: &[u8]) -> Result<Place> {
-        match self.scope.lookup(place.dir, name)? {
+        match self.scope.lookup(place.dir, self.searchable(place.dir, name)?)? {
             (dir, Kind::Directory) => Ok(Place { dir, ..place }),
             (link, Kind::Symlink) => {
-                let target = self.scope.read_link(link)?;
-                self.descend(place.through_link(&target)?, &target)
+                let (place, target) = self.follow(place, link)?;
+                self.descend(place, &target)
             }
             _ => Err(Errno(libc::ENOTDIR)),
         }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use pmfs_core::DefragReport;
@@ -32,8 +31,8 @@ impl Pmfs {
         path: Option<&Path>,
         mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<DefragReport> {
-        let find = |path: &Path| self.paths().with_node(path.as_os_str().as_bytes(), true, Ok);
-        let top = path.map(find).transpose()?;
-        Ok(self.core().defrag(top, &mut |done, total| progress(done, total).is_continue())?)
+        let pool = &self.context("defragmenting")?.pool;
+        let top = path.map(|path| self.metadata(path)).transpose()?.map(|top| top.0.node);
+        Ok(pool.defrag(top, &mut |done, total| progress(done, total).is_continue())?)
     }
 }

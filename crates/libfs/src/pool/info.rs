@@ -5,6 +5,9 @@ use std::time::SystemTime;
 use std::{fmt, io};
 
 use super::{Pmfs, Protection};
+use crate::calls;
+use crate::context::Context;
+use crate::route::Way;
 
 /// What a pool is, and what has happened to it since it was opened.
 #[derive(Clone, Debug)]
@@ -173,11 +176,26 @@ pub struct Usage {
     pub available: u64,
 }
 
+impl Context {
+    /// Also gives the bytes that an emulated medium has taken.
+    pub fn info(&self) -> (pmfs_core::Info, Option<u64>) {
+        let mut info = self.pool.info();
+        if let Some(client) = &self.client {
+            info.read_only |= client.is_read_only;
+            info.make_portable();
+        }
+        (info, self.emulator.as_ref().map(|emulator| emulator.bytes_written()))
+    }
+}
+
 /// # Information
 impl Pmfs {
-    /// Describes the pool. In a forked child it is read-only, and has no counts.
+    /// Describes the pool. One that is out of reach, as in a forked child, is read-only, with a reason.
     pub fn info(&self) -> Info {
-        let info = self.core().info();
+        let (info, emulated_bytes_written) = match &self.route().way {
+            Way::Embedded(context) => context.info(),
+            Way::Connected(connection) => connection.info(),
+        };
         let device = |member: pmfs_core::MemberInfo| DeviceInfo {
             path: member.path,
             size: member.size,
@@ -223,25 +241,21 @@ impl Pmfs {
                 known_damage: info.counters.known_damage,
                 buffered_bytes: info.counters.buffered_bytes,
                 cache_bytes: info.counters.cache_bytes,
-                emulated_bytes_written: self
-                    .0
-                    .emulator
-                    .as_ref()
-                    .map(|emulator| emulator.bytes_written()),
+                emulated_bytes_written,
             },
         }
     }
 
-    /// How full the pool is. In a forked child every figure is zero.
+    /// How full the pool is. If it is out of reach, every figure is zero.
     pub fn space(&self) -> Space {
         let pmfs_core::Space { total_bytes, free_bytes, available_bytes, inodes, free_inodes } =
-            self.core().space();
+            self.call(calls::Space {}).unwrap_or_default();
         Space { total_bytes, free_bytes, available_bytes, inodes, free_inodes }
     }
 
     /// What the pool's bytes are used for. This visits every inode.
     pub fn usage(&self) -> io::Result<Usage> {
-        let usage = self.core().usage()?;
+        let usage = self.call(calls::Usage {})?;
         Ok(Usage {
             data: usage.data,
             metadata: usage.logs + usage.slots + usage.headers,

@@ -13,11 +13,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use pmfs_core::{Device, Pool};
-use pmfs_sim::Emulator;
 
-use crate::claims::Claims;
-use crate::context::{Context, Shards, User};
-use crate::path::Paths;
+use crate::calls::{Call, SyncAll};
+use crate::connection::Connection;
+use crate::context::{Context, User};
+use crate::locks::Locks;
+use crate::route::{Route, Shards, Way};
 use crate::{File, OpenOptions};
 pub use defrag::DefragReport;
 pub use emulation::Emulation;
@@ -30,15 +31,14 @@ pub use snapshot::Snapshot;
 /// An open pool, with the functions of [`std::fs`] as methods.
 ///
 /// Clones are cheap and share the pool among threads. It closes when the last clone, open file and
-/// map is dropped. Only one process has a pool open at a time; in a forked child every call fails.
+/// map is dropped. Only one process has a pool open at a time, and in a forked child every call
+/// fails. Any number of others can [`connect`](Self::connect) to its mount.
 #[derive(Clone)]
 pub struct Pmfs(Arc<Shared>);
 
 struct Shared {
-    context: Context,
+    route: Route,
     shards: Shards,
-    claims: Arc<Claims>,
-    emulator: Option<Arc<Emulator>>,
     /// Keeps the directory of [`Pmfs::open_dir`].
     _start: Option<File>,
 }
@@ -69,6 +69,24 @@ impl Pmfs {
         PoolOptions::new().open_or_create(path, FormatOptions::new().size(size))
     }
 
+    /// Reaches a mounted pool through shared memory, with the directory `path` on it as the root.
+    ///
+    /// Calls go to whoever serves the mount, and do not enter the kernel. They are as atomic and
+    /// durable as on a pool that this process has open, and are checked as on the mount, against
+    /// the credentials that the calling thread has now. A forked child has the connection too.
+    ///
+    /// Once the mount has gone, calls fail with ENOTCONN. One that was under way then has happened
+    /// in full or not at all.
+    ///
+    /// ```no_run
+    /// let fs = pmfs::Pmfs::connect("/mnt/shop")?;
+    /// fs.write("/stock", "3")?; // the mount's /mnt/shop/stock
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn connect(path: impl AsRef<Path>) -> io::Result<Pmfs> {
+        Connection::to_mount(path.as_ref()).map(Pmfs::connected)
+    }
+
     /// A handle to the same pool whose relative paths start at the directory `path`, as those of
     /// `openat` do. It follows the directory through renames.
     ///
@@ -86,13 +104,8 @@ impl Pmfs {
     /// ```
     pub fn open_dir(&self, path: impl AsRef<Path>) -> io::Result<Pmfs> {
         let dir = OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(self, path)?;
-        Ok(Pmfs(Arc::new(Shared {
-            context: Context { start: dir.node(), ..self.context().clone() },
-            shards: Shards::new(),
-            claims: self.0.claims.clone(),
-            emulator: self.0.emulator.clone(),
-            _start: Some(dir),
-        })))
+        let route = Route { start: Some(dir.opened()), ..self.route().clone() };
+        Ok(Pmfs(Arc::new(Shared { route, shards: Shards::new(), _start: Some(dir) })))
     }
 
     /// The default [`PoolOptions`].
@@ -102,55 +115,75 @@ impl Pmfs {
 
     /// Makes all buffered writes durable. Without a write buffer they already are.
     pub fn sync_all(&self) -> io::Result<()> {
-        Ok(self.core().sync_all()?)
+        self.call(SyncAll {})
     }
 
     /// Closes the pool now, and reports the errors that dropping it could not.
     ///
     /// Clones and open files that remain fail from then on. While bytes are borrowed or mapped it
-    /// fails with EBUSY, and the pool stays open.
+    /// fails with EBUSY, and the pool stays open. Of a connection, it closes only that.
     pub fn close(self) -> io::Result<()> {
-        Ok(self.core().close()?)
+        match &self.route().way {
+            Way::Embedded(context) => context.pool.close()?,
+            Way::Connected(connection) => connection.close(),
+        }
+        Ok(())
     }
 
     #[doc(hidden)]
     pub fn from_core(pool: Pool) -> Pmfs {
-        Pmfs::new(pool, User::of_process(), None)
+        Pmfs::new(Way::Embedded(Context::new(pool, User::of_process(), None)))
     }
 
+    /// Panics for a connection.
     #[doc(hidden)]
     #[inline]
     pub fn core(&self) -> &Pool {
-        &self.0.context.pool
+        &self.context("that").expect("a connection has no pool of its own").pool
     }
 
+    /// Fails for a connection.
     #[doc(hidden)]
-    pub fn claims(&self) -> &Claims {
-        &self.0.claims
+    pub fn locks(&self) -> io::Result<&Arc<Locks>> {
+        Ok(&self.context("mounting")?.locks)
     }
 
-    fn new(pool: Pool, user: User, emulator: Option<Arc<Emulator>>) -> Pmfs {
+    pub(crate) fn connected(connection: Connection) -> Pmfs {
+        Pmfs::new(Way::Connected(Arc::new(connection)))
+    }
+
+    fn new(way: Way) -> Pmfs {
         Pmfs(Arc::new(Shared {
-            context: Context::new(pool, user),
+            route: Route { way, start: None },
             shards: Shards::new(),
-            claims: Arc::default(),
-            emulator,
             _start: None,
         }))
     }
 
-    #[inline]
-    pub(crate) fn context(&self) -> &Context {
-        &self.0.context
+    /// For `work` that a connection cannot do.
+    pub(crate) fn context(&self, work: &str) -> io::Result<&Context> {
+        let Way::Embedded(context) = &self.route().way else {
+            let message = format!(
+                "{work} is for the process that has the pool open, and this is a connection; \
+                 the pmfs command can look after a mounted pool"
+            );
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        };
+        Ok(context)
     }
 
-    pub(crate) fn share_context(&self) -> Arc<Context> {
-        self.0.shards.share(&self.0.context)
+    #[inline]
+    pub(crate) fn route(&self) -> &Route {
+        &self.0.route
     }
 
-    #[inline]
-    pub(crate) fn paths(&self) -> Paths<'_, Pool> {
-        self.0.context.paths()
+    pub(crate) fn share_route(&self) -> Arc<Route> {
+        self.0.shards.share(self.route())
+    }
+
+    #[inline(always)]
+    pub(crate) fn call<C: Call>(&self, call: C) -> io::Result<C::Answer> {
+        Ok(self.route().call(call)?)
     }
 }
 

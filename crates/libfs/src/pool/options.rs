@@ -8,7 +8,8 @@ use pmfs_core::{Atime, Device, Pool};
 use pmfs_sim::Emulator;
 
 use super::{Emulation, FormatOptions, Pmfs, devices, resolve};
-use crate::context::User;
+use crate::context::{Context, User};
+use crate::route::Way;
 
 /// How to open a pool. Nothing chosen here is stored in it.
 ///
@@ -142,6 +143,7 @@ impl PoolOptions {
         let pool = Pool::open(members, &pmfs_core::OpenOptions { tap, ..self.core.clone() })?;
         let process = User::of_process();
         let (uid, gid) = self.owner.unwrap_or((process.uid, process.gid));
-        Ok(Pmfs::new(pool, User { uid, gid, umask: self.umask.unwrap_or(process.umask) }, emulator))
+        let user = User::new(uid, gid, self.umask.unwrap_or(process.umask));
+        Ok(Pmfs::new(Way::Embedded(Context::new(pool, user, emulator))))
     }
 }

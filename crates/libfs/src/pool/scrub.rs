@@ -45,7 +45,8 @@ impl Pmfs {
         &self,
         mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<ScrubReport> {
-        let report = self.core().scrub(&mut |done, total| progress(done, total).is_continue())?;
+        let pool = &self.context("scrubbing")?.pool;
+        let report = pool.scrub(&mut |done, total| progress(done, total).is_continue())?;
         let describe = |file: pmfs_core::DamagedFile| DamagedFile {
             path: OsString::from_vec(file.path).into(),
             ranges: file.ranges,

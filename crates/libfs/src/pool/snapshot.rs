@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use pmfs_core::{Pool, SNAPSHOTS_DIR};
 
 use super::{Pmfs, resolve};
+use crate::calls::{CreateSnapshot, DeleteSnapshot, Snapshots};
 
 /// One snapshot of a pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,12 +37,12 @@ impl Pmfs {
     /// The cost does not depend on what the pool holds. It fails with EEXIST if the name is taken,
     /// and with EBUSY while a [writable map](crate::File::map_mut) lives.
     pub fn create_snapshot(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
-        Ok(self.core().create_snapshot(name.as_ref().as_bytes())?)
+        self.call(CreateSnapshot { name: name.as_ref().as_bytes() })
     }
 
     /// Deletes a snapshot. That works in any order, and on a full pool.
     pub fn delete_snapshot(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
-        Ok(self.core().delete_snapshot(name.as_ref().as_bytes())?)
+        self.call(DeleteSnapshot { name: name.as_ref().as_bytes() })
     }
 
     /// The snapshots, oldest first.
@@ -51,7 +52,7 @@ impl Pmfs {
             created: snapshot.created.into(),
             exclusive_bytes: snapshot.exclusive_bytes,
         };
-        self.core().snapshots().into_iter().map(describe).collect()
+        self.call(Snapshots {}).unwrap_or_default().into_iter().map(describe).collect()
     }
 
     /// Takes a closed pool back to a snapshot, discarding every change since.

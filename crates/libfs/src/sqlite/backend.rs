@@ -28,7 +28,7 @@ impl Backend {
     pub fn open(&self, path: Option<&Path>, flags: c_int) -> io::Result<(File, c_int)> {
         let has = |flag| flags & flag != 0;
         let Some(path) = path.filter(|_| !has(ffi::SQLITE_OPEN_DELETEONCLOSE)) else {
-            return Ok((self.fs.create_unnamed("/")?, flags));
+            return Ok((self.create_temporary()?, flags));
         };
         // O_SYNC keeps writes out of the write buffer, and so in the order that SQLite made them.
         // A database's links have been resolved, and a journal must not be one.
@@ -49,13 +49,21 @@ impl Backend {
             options.mode(0o644).open(&self.fs, path)
         };
         match opened {
-            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EROFS | libc::EACCES)) => {
                 let write = ffi::SQLITE_OPEN_READWRITE | ffi::SQLITE_OPEN_CREATE;
                 let file = self.fs.open_file(path).map_err(|_| error)?;
                 Ok((file, flags & !write | ffi::SQLITE_OPEN_READONLY))
             }
             opened => Ok((opened?, flags)),
         }
+    }
+
+    /// A client that may not write to its root sorts on the host, as on a read-only pool.
+    fn create_temporary(&self) -> io::Result<File> {
+        self.fs.create_unnamed("/").map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => ErrorKind::ReadOnlyFilesystem.into(),
+            _ => error,
+        })
     }
 
     pub fn delete(&self, path: &Path) -> Outcome {

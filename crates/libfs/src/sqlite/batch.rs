@@ -1,11 +1,9 @@
 //! Gathers the pages of a commit, to write them as one operation.
 
-use std::ops::Range;
-
 use pmfs_core::Result;
-use smallvec::SmallVec;
 
 use crate::File;
+use crate::calls::{Bulk, WriteBatch};
 
 /// The memory kept from one commit to the next, so that small ones allocate nothing.
 const KEPT_BYTES: usize = 1 << 20;
@@ -14,8 +12,8 @@ const KEPT_BYTES: usize = 1 << 20;
 pub(super) struct Batch {
     open: bool,
     bytes: Vec<u8>,
-    /// Offsets in the file, and ranges of `bytes`.
-    writes: Vec<(u64, Range<usize>)>,
+    /// The offset and length of each.
+    writes: Vec<[[u8; 8]; 2]>,
 }
 
 impl Batch {
@@ -28,19 +26,14 @@ impl Batch {
     }
 
     pub fn add(&mut self, offset: u64, data: &[u8]) {
-        let start = self.bytes.len();
         self.bytes.extend_from_slice(data);
-        self.writes.push((offset, start..self.bytes.len()));
+        self.writes.push([offset, data.len() as u64].map(u64::to_ne_bytes));
     }
 
     pub fn commit(&mut self, file: &File) -> Result<()> {
-        let writes: SmallVec<[_; 32]> = self
-            .writes
-            .iter()
-            .map(|(offset, range)| (*offset, &self.bytes[range.clone()]))
-            .collect();
-        let outcome = file.pool().write_batch(file.writable()?, &writes, None);
-        drop(writes);
+        self.bytes.extend_from_slice(self.writes.as_flattened().as_flattened());
+        let write = WriteBatch { file: file.opened(), count: self.writes.len() };
+        let outcome = file.route().transfer(write, &mut Bulk::from(&self.bytes));
         self.end();
         outcome
     }

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use crate::File;
+use crate::calls::Revision;
 
 /// The counter and its duplicate both lie in the database header.
 const HEADER: usize = 100;
@@ -66,5 +67,5 @@ impl FirstPage {
 }
 
 fn revision(file: &File) -> Option<u128> {
-    file.pool().revision(file.node()).ok()?
+    file.route().call(Revision { file: file.opened() }).ok()?
 }

@@ -18,7 +18,7 @@
 //! ```
 //!
 //! Locks and the WAL index are kept in this process. A database is therefore used either through
-//! the VFS or through a mount of the same pool: whichever comes second gets `SQLITE_BUSY`.
+//! one process's VFS or through a mount of the same pool: whoever comes second gets `SQLITE_BUSY`.
 
 mod backend;
 mod batch;

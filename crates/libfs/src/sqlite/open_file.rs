@@ -34,7 +34,7 @@ pub(super) struct OpenFile {
 impl OpenFile {
     pub fn new(backend: Arc<Backend>, file: File, path: Option<&Path>, flags: c_int) -> Self {
         let database = path.filter(|_| flags & ffi::SQLITE_OPEN_MAIN_DB != 0);
-        let shared = database.map_or_else(Arc::default, |path| Shared::of(&file, path));
+        let shared = database.map_or_else(Arc::default, |_| Shared::of(&file));
         Self {
             backend,
             file,
@@ -141,7 +141,7 @@ impl OpenFile {
     }
 
     pub fn lock(&mut self, level: c_int) -> Outcome {
-        self.shared.claim(&self.backend.fs, &self.file)?;
+        self.shared.claim(&self.file)?;
         self.shared.lock.raise(&mut self.held, level)
     }
 

@@ -186,7 +186,7 @@ unsafe extern "C" fn delete(vfs: *mut sqlite3_vfs, name: *const c_char, _sync_di
     code(unsafe { backend(vfs).and_then(|backend| backend.delete(path(name))) })
 }
 
-/// Permissions are not enforced, so every kind of access comes down to existence.
+/// Every kind of access comes down to existence. Opening the file finds out the rest.
 unsafe extern "C" fn access(
     vfs: *mut sqlite3_vfs,
     name: *const c_char,

@@ -21,12 +21,19 @@ pub(super) fn open(fs: &Pmfs, path: &Path, options: &mut OpenOptions) -> io::Res
     let file = options.mode(mode).open(fs, path)?;
     let opened = file.metadata()?;
     if (opened.uid(), opened.gid()) != (database.uid(), database.gid()) {
-        fs.chown(&file, Some(database.uid()), Some(database.gid()))?;
+        if_allowed(fs.chown(&file, Some(database.uid()), Some(database.gid())))?;
     }
     if opened.mode() & 0o777 != mode {
-        file.set_permissions(Permissions::from_mode(mode))?;
+        if_allowed(file.set_permissions(Permissions::from_mode(mode)))?;
     }
     Ok(file)
+}
+
+/// A client can give no file away, and change only its own.
+fn if_allowed(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(
+        |error| if error.raw_os_error() == Some(libc::EPERM) { Ok(()) } else { Err(error) },
+    )
 }
 
 /// Puts an empty `-shm` file beside the log `wal`.

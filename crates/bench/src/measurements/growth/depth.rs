@@ -6,11 +6,11 @@ use crate::peers::media::Medium;
 use crate::peers::stage::{Peer, ROOM_PER_FILE, Stage};
 use crate::peers::volume::Volume;
 use crate::results::Series;
-use crate::run::{Unavailable, run_tool};
+use crate::run::{pmfs_program, run_tool};
 use crate::workloads::nest;
 use anyhow::{Result, ensure};
 use pmfs::Pmfs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -51,16 +51,6 @@ fn import(stage: &Stage) -> Result<Vec<Series>> {
 
 fn base_depth(stage: &Stage) -> u64 {
     stage.scale.files as u64 / 1000
-}
-
-/// One that is installed elsewhere could be of another version.
-fn pmfs_program() -> Result<PathBuf> {
-    let program = std::env::current_exe()?.with_file_name("pmfs");
-    ensure!(
-        program.is_file(),
-        Unavailable("it needs the pmfs command beside pmfs-bench; build pmfs-cli".into())
-    );
-    Ok(program)
 }
 
 fn remove_copy(volume: &Volume, depth: u64) -> Result<()> {

@@ -54,7 +54,7 @@ pub fn accept(op: &mut Op<'_>, held: Held, offset: u64, data: &[u8], time: i64) 
         return Ok(false);
     };
 
-    let size = inode.size();
+    let (size, visible_size) = (inode.size(), inode.visible_size());
     let dirty = inode.extras_mut().buffered.dirty.get_or_insert_with(|| Dirty {
         pages: Default::default(),
         size,
@@ -79,7 +79,7 @@ pub fn accept(op: &mut Op<'_>, held: Held, offset: u64, data: &[u8], time: i64) 
     }
     edges.iter().for_each(|edge| dirty.copy_in(edge.offset, &edge.bytes));
     dirty.write(&store.volume().media, offset, data);
-    op.context.notify(held, offset..end);
+    op.context.notify(held, offset..end, visible_size);
     Ok(true)
 }
 

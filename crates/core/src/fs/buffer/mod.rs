@@ -183,6 +183,7 @@ fn commit_dirty(op: &mut Op<'_>, held: Held) -> Attempt<()> {
     let mut change = Change::new(context.store(), Reserve::Promised);
     let shortage = op.tries.shortage;
     let staged = stage_batch(context, &mut change, held, &writes, None, dirty.time, shortage);
+    change.forget_notices();
     let outcome = staged.and_then(|()| change.commit(context));
 
     let inode = context.inode_mut(held);

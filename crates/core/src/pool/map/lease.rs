@@ -1,14 +1,14 @@
 //! Writable maps.
 #![allow(unsafe_code)]
 
-use super::{Loan, bytes_of};
+use super::Loan;
 use crate::commit::Role;
 use crate::error::{Errno, Result, require};
 use crate::fs::map::{self, Lease};
-use crate::media::Window;
+use crate::media::{Plan, Window};
 use crate::pool::files::Access;
 use crate::pool::operations::is_blocked_by_this_thread;
-use crate::{Node, Pool, sync};
+use crate::{Node, Pool, Sharing, sync};
 use std::ops::{Deref, DerefMut, Range};
 use std::slice;
 
@@ -56,6 +56,10 @@ impl MappingMut {
         unsafe { self.window.write(&self.loan.engine().volume().media, range.start, data) }
     }
 
+    pub(super) fn plan(&self) -> Option<Plan> {
+        self.window.plan(self.bytes.start, &self.loan.engine().volume().media)
+    }
+
     #[inline]
     fn within_window(&self, range: Range<usize>) -> Result<Range<usize>> {
         self.loan.engine().volume().require_open()?;
@@ -67,7 +71,10 @@ impl MappingMut {
 impl Drop for MappingMut {
     fn drop(&mut self) {
         // A fence fails only for good, and then so does protecting the pages.
-        _ = self.persist(0..self.bytes.len());
+        let (volume, leased) = (self.loan.engine().volume(), self.lease.bytes());
+        if volume.require_open().is_ok() {
+            _ = self.window.persist(&volume.media, 0..(leased.end - leased.start) as usize);
+        }
         end(&self.loan.pool, self.lease.clone());
     }
 }
@@ -76,9 +83,10 @@ impl Drop for MappingMut {
 fn end(pool: &Pool, lease: Lease) {
     let engine = pool.engine();
     let Ok(loan) = Loan::new(pool) else { return };
-    let protected = engine
-        .run(Role::Housekeeping, |op| map::protect(op, lease.node, lease.pages.clone(), op.now()));
-    if is_blocked_by_this_thread(&protected) || map::end_lease(engine.fs(), &lease).is_err() {
+    let protected = engine.run(Role::Housekeeping, |op| map::protect_and_end(op, &lease));
+    if is_blocked_by_this_thread(&protected)
+        || protected.is_err() && map::end_lease(engine.fs(), &lease).is_err()
+    {
         return sync::postpone(move || end(&loan.pool, lease));
     } else if let Err(errno) = protected.map_err(Errno::from) {
         let (name, ino) = (engine.volume().name(), lease.node.ino);
@@ -92,8 +100,22 @@ impl Pool {
     /// Maps a range for writing. Until the map is dropped, its pages have no checksums, and
     /// reading, changing, sharing or borrowing them, or taking a snapshot, fails with `EBUSY`.
     pub fn map_mut(&self, node: Node, offset: u64, len: u64) -> Result<MappingMut> {
+        self.lease(node, offset, len, Sharing::Exclusive, None)
+    }
+
+    /// The bytes of a shared one must not be borrowed.
+    pub(super) fn lease(
+        &self,
+        node: Node,
+        offset: u64,
+        len: u64,
+        sharing: Sharing,
+        holder: Option<&str>,
+    ) -> Result<MappingMut> {
         let loan = Loan::new(self)?;
-        let (window, lease) = self.change(|op| map::lease(op, node, offset, len))?;
-        Ok(MappingMut { window, bytes: bytes_of(offset, len), lease, loan })
+        let (window, lease) =
+            self.change(|op| map::lease(op, node, offset, len, sharing, holder))?;
+        let start = (offset - lease.bytes().start) as usize;
+        Ok(MappingMut { window, bytes: start..start + len as usize, lease, loan })
     }
 }

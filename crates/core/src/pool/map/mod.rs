@@ -4,12 +4,14 @@
 //! it alone. What is lent for writing is an exclusive lease on pages that nothing else sees.
 
 mod borrow;
+mod export;
 mod extents;
 mod lease;
 mod loan;
 mod read_only;
 
 pub use borrow::Borrowed;
+pub use export::{Borrower, Exports};
 pub use extents::Extent;
 pub use lease::MappingMut;
 pub use loan::{Loan, Loans};

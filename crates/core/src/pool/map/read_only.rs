@@ -7,7 +7,7 @@ use crate::error::{Errno, Result, require};
 use crate::format::Run;
 use crate::fs::Contents;
 use crate::fs::map::{arrange, mappable_pages};
-use crate::media::{Picture, Window};
+use crate::media::{Picture, Plan, Window};
 use crate::pool::files::Access;
 use crate::{Node, Pool};
 use std::ops::{Deref, Range};
@@ -17,7 +17,7 @@ use std::slice;
 pub struct Mapping {
     memory: Memory,
     bytes: Range<usize>,
-    _loan: Loan,
+    loan: Loan,
 }
 
 enum Memory {
@@ -39,6 +39,16 @@ impl Deref for Mapping {
     }
 }
 
+impl Mapping {
+    pub(super) fn plan(&self) -> Option<Plan> {
+        let media = &self.loan.engine().volume().media;
+        match &self.memory {
+            Memory::Window(window) => window.plan(self.bytes.start, media),
+            Memory::Picture(picture) => Some(picture.plan(self.bytes.start, media)),
+        }
+    }
+}
+
 impl Pool {
     /// Maps a range for reading. Its pages are moved first, if they lie badly and can be.
     pub fn map(&self, node: Node, offset: u64, len: u64) -> Result<Mapping> {
@@ -48,7 +58,7 @@ impl Pool {
         let memory = self.consult(node, |inode| {
             show(&mut loan, self.contents(node, inode)?, mappable_pages(inode, offset, len)?)
         })?;
-        Ok(Mapping { memory, bytes: bytes_of(offset, len), _loan: loan })
+        Ok(Mapping { memory, bytes: bytes_of(offset, len), loan })
     }
 }
 

@@ -16,8 +16,7 @@ const ROUND_PAGES: u64 = 1 << 18;
 const ROUND_SHARE: u64 = 64;
 
 /// What defragmenting did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct DefragReport {
     /// The file data that was moved.
     pub moved_bytes: u64,

@@ -21,8 +21,7 @@ use std::ops::Range;
 const STEP: usize = 512;
 
 /// What a scrub found.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct ScrubReport {
     /// Inodes checked.
     pub inodes: u64,
@@ -35,8 +34,7 @@ pub struct ScrubReport {
 }
 
 /// A file with bytes that are lost.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct DamagedFile {
     /// From the root of the pool.
     pub path: Vec<u8>,

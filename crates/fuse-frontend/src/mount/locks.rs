@@ -1,4 +1,4 @@
-//! Keeps SQLite on the mount away from the databases that the library's VFS has claimed.
+//! Makes programs on the mount honour the library's locks, and its claims on databases.
 //!
 //! A claimed database is locked in the kernel, so that SQLite finds it busy and other programs can
 //! still read it. Where there is no such lock, as on a read-only mount, the claim is granted only
@@ -7,20 +7,19 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
-use std::{fmt, mem, process, thread};
+use std::sync::Arc;
+use std::{process, thread};
 
-use parking_lot::{Mutex, RwLock};
-use pmfs::claims::DatabaseGuard;
-use pmfs_core::{Errno, Result};
+use parking_lot::Mutex;
+use pmfs::locks::{KernelLocks, Lockable};
+use pmfs_core::{Errno, Result, Transaction};
 
-use super::invalidator::Invalidator;
-use super::kernel_lock::KernelLock;
-use crate::adapter::OpenGate;
+use super::kernel_lock::{KernelLock, Kind};
+use crate::adapter::{OpenGate, OwnMount};
+use crate::view::Invalidator;
 
 /// The adapter owns it, so it lasts for exactly as long as requests are served.
-pub struct Databases {
+pub struct MountLocks {
     state: Mutex<State>,
     process: u32,
 }
@@ -33,52 +32,42 @@ struct State {
 }
 
 enum Phase {
-    /// The claims that end now are listed, since the kernel's caches cannot be dropped yet.
-    Starting(Vec<u64>),
+    Starting,
     Serving(Link),
-    /// No claim ends any more, since the kernel's caches will not be dropped again.
     Stopping,
 }
 
 /// The ways to the kernel's locks and caches.
 #[derive(Clone)]
 pub struct Link {
-    pub root: PathBuf,
-    pub device: Option<u64>,
-    pub invalidator: Weak<RwLock<Invalidator>>,
+    pub mount: Arc<OwnMount>,
+    pub invalidator: Arc<Invalidator>,
 }
 
 struct Database {
-    path: PathBuf,
     claims: usize,
     lock: Option<KernelLock>,
 }
 
-impl Databases {
+impl MountLocks {
     pub fn new() -> Self {
-        let state = State {
-            phase: Phase::Starting(Vec::new()),
-            claimed: HashMap::new(),
-            readers: HashMap::new(),
-        };
+        let state =
+            State { phase: Phase::Starting, claimed: HashMap::new(), readers: HashMap::new() };
         Self { state: Mutex::new(state), process: process::id() }
     }
 
     /// Locks the databases that were claimed before the mount was ready.
-    pub fn serve(self: Arc<Self>, link: Link) {
+    pub fn serve(&self, link: Link) {
         let mut state = self.state.lock();
-        let early: Vec<_> = state.claimed.iter().map(|(ino, db)| (*ino, db.path.clone())).collect();
-        let before = mem::replace(&mut state.phase, Phase::Serving(link.clone()));
+        let early: Vec<_> = state.claimed.keys().copied().collect();
+        state.phase = Phase::Serving(link.clone());
         drop(state);
-        for (ino, path) in early {
-            if let Ok(lock) = link.lock(ino, &path)
+        for ino in early {
+            if let Ok(lock) = link.lock_database(ino)
                 && let Some(database) = self.state.lock().claimed.get_mut(&ino)
             {
                 database.lock = Some(lock);
             }
-        }
-        if let Phase::Starting(ended) = before {
-            ended.into_iter().for_each(|ino| Arc::clone(&self).admit(ino));
         }
     }
 
@@ -90,10 +79,7 @@ impl Databases {
     }
 
     fn end_claim(&self, ino: u64) {
-        let mut state = self.state.lock();
-        if let Phase::Serving(_) = state.phase
-            && let Entry::Occupied(mut database) = state.claimed.entry(ino)
-        {
+        if let Entry::Occupied(mut database) = self.state.lock().claimed.entry(ino) {
             database.get_mut().claims -= 1;
             if database.get().claims == 0 {
                 database.remove();
@@ -103,6 +89,10 @@ impl Databases {
 }
 
 impl State {
+    fn link(&self) -> Option<Link> {
+        if let Phase::Serving(link) = &self.phase { Some(link.clone()) } else { None }
+    }
+
     fn unlock_unused_if_stopping(&mut self) {
         let Phase::Stopping = self.phase else { return };
         for (ino, database) in &mut self.claimed {
@@ -114,21 +104,22 @@ impl State {
 }
 
 impl Link {
-    /// Fails inside a transaction, where the mount must not be used.
-    fn barrier(&self) -> io::Result<()> {
-        self.invalidator.upgrade().map_or(Ok(()), |invalidator| invalidator.read().barrier())
-    }
-
-    fn lock(&self, ino: u64, path: &Path) -> io::Result<KernelLock> {
-        let device = self.device.ok_or(ErrorKind::NotFound)?;
-        // The kernel may remember that a new database was not there.
-        self.barrier()?;
-        KernelLock::take(self.root.join(path.strip_prefix("/").unwrap_or(path)), device, ino)
+    fn lock_database(&self, ino: u64) -> io::Result<KernelLock> {
+        // Opening the file may need what the transaction holds.
+        if Transaction::is_running() {
+            return Err(Errno(libc::EDEADLK).into());
+        }
+        KernelLock::take(self.mount.clone(), Lockable { ino, path: None }, Kind::Database)
     }
 }
 
-impl DatabaseGuard for Databases {
-    fn exclude(&self, ino: u64, path: &Path) -> bool {
+impl KernelLocks for MountLocks {
+    fn flock(&self, file: &Lockable, is_exclusive: bool) -> io::Result<Box<dyn Send>> {
+        let Some(link) = self.state.lock().link() else { return Ok(Box::new(())) };
+        Ok(Box::new(KernelLock::take(link.mount, file.clone(), Kind::Flock { is_exclusive })?))
+    }
+
+    fn exclude(&self, ino: u64) -> bool {
         if self.process != process::id() {
             return false;
         }
@@ -138,20 +129,19 @@ impl DatabaseGuard for Databases {
             return true;
         }
         let mut lock = None;
-        if let Phase::Serving(link) = &state.phase {
-            let link = link.clone();
+        if let Some(link) = state.link() {
             drop(state);
-            match link.lock(ino, path) {
+            match link.lock_database(ino) {
                 Ok(taken) => lock = Some(taken),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
-                Err(error) => log::debug!("cannot lock {path:?} on the mount: {error}"),
+                Err(error) => log::debug!("cannot lock inode {ino} on the mount: {error}"),
             }
             state = self.state.lock();
         }
         if lock.is_none() && state.readers.contains_key(&ino) {
             return false;
         }
-        let new = Database { path: path.to_owned(), claims: 0, lock };
+        let new = Database { claims: 0, lock };
         state.claimed.entry(ino).or_insert(new).claims += 1;
         state.unlock_unused_if_stopping();
         true
@@ -162,24 +152,20 @@ impl DatabaseGuard for Databases {
         if self.process != process::id() {
             return;
         }
-        let link = match &mut self.state.lock().phase {
-            Phase::Starting(ended) => return ended.push(ino),
-            Phase::Serving(link) => link.clone(),
-            Phase::Stopping => return,
-        };
-        if link.barrier().is_ok() {
-            return self.end_claim(ino);
-        }
-        // This thread is in a transaction. Another can wait for that to end.
-        let later = thread::Builder::new().name("pmfs-db-unlock".into());
-        let spawned = later.spawn(move || link.barrier().map(|()| self.end_claim(ino)));
+        let link = self.state.lock().link().filter(|_| Transaction::is_running());
+        let Some(link) = link else { return self.end_claim(ino) };
+        // The kernel has not been told of this thread's changes yet. Another can wait for that.
+        let spawned = thread::Builder::new().name("pmfs-db-unlock".into()).spawn(move || {
+            link.invalidator.deliver_all();
+            self.end_claim(ino);
+        });
         if let Err(error) = spawned {
             log::warn!("the database with inode {ino} stays locked on the mount: {error}");
         }
     }
 }
 
-impl OpenGate for Databases {
+impl OpenGate for MountLocks {
     fn open(&self, ino: u64, flags: i32) -> Result<()> {
         if is_write_only(flags) {
             return Ok(());
@@ -207,13 +193,7 @@ impl OpenGate for Databases {
     }
 }
 
-/// SQLite never opens a file so, and a [`KernelLock`] always does.
+/// SQLite never opens a file so, and its [`KernelLock`] always does.
 fn is_write_only(flags: i32) -> bool {
     flags & libc::O_ACCMODE == libc::O_WRONLY
-}
-
-impl fmt::Debug for Databases {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Databases").finish_non_exhaustive()
-    }
 }

@@ -1,21 +1,13 @@
 //! Mounts a pool that the program goes on using through the library.
 
-mod databases;
-mod invalidator;
-mod kernel_lock;
-
 use std::path::Path;
-use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use nix::mount::MsFlags;
-use parking_lot::RwLock;
 use pmfs::Pmfs;
+use pmfs_core::{Errno, Transaction};
 
-use crate::adapter::Lookups;
 use crate::mount::{MountPoint, Mounted, Settings};
-use databases::{Databases, Link};
-use invalidator::Invalidator;
 
 /// Serves `fs` at the directory `mount_point` until the [`Mount`] is dropped.
 ///
@@ -54,44 +46,22 @@ impl MountOptions {
     /// A mount left there by a process that died is detached first. A pool has one mount at a
     /// time; `mount --bind` shows it in more places.
     pub fn mount(&self, fs: &Pmfs, mount_point: impl AsRef<Path>) -> io::Result<Mount> {
-        let pool = fs.core();
         let point = MountPoint::find(mount_point.as_ref())?;
         point.clear()?;
 
-        let mut settings = self.settings.clone();
-        if let Some(path) = pool.info().members.into_iter().find_map(|member| member.path) {
+        let mut settings = Settings { is_embedded: true, ..self.settings.clone() };
+        if let Some(path) = fs.info().devices.into_iter().find_map(|device| device.path) {
             settings.source = path.into();
         }
-        let watch = invalidator::Watch::start(pool)?;
-        let lookups = Arc::new(Lookups::shared(pool.clone()));
-        let databases = Arc::new(Databases::new());
-        fs.claims().add_guard(&(databases.clone() as _));
-        settings.open_gate = Some(databases.clone());
-
-        let mounted = Mounted::start(pool, Arc::clone(&lookups), point, settings)?;
-        let invalidator =
-            Invalidator::start(watch, lookups, &mounted).inspect_err(|_| drop(mounted.stop()))?;
-        let mount = Mount {
-            mounted,
-            invalidator: Arc::new(RwLock::new(invalidator)),
-            databases: Arc::downgrade(&databases),
-            stopped: false,
-            process: std::process::id(),
-        };
-        databases.serve(Link {
-            root: mount.path().to_owned(),
-            device: mount.mounted.point().pmfs_device()?,
-            invalidator: Arc::downgrade(&mount.invalidator),
-        });
-        Ok(mount)
+        let mounted = Mounted::start(fs, point, settings)?;
+        Ok(Mount { mounted, stopped: false, process: std::process::id() })
     }
 }
 
 /// A mount of a pool that the program has open. Dropping it unmounts.
 ///
-/// The library sees a change made through the mount at once. The mount sees the library's after
-/// about 10 ms, within a second however many there are, and at once after a
-/// [`barrier`](Self::barrier).
+/// A change that has returned, through the library or through the mount, shows in both. Other
+/// processes can also [`connect`](Pmfs::connect) to it, and use it under `pmfs run`.
 ///
 /// A request waits while a transaction holds the file that it needs, so a thread must not use the
 /// mount, or wait for a process that does, from inside a transaction.
@@ -101,8 +71,6 @@ impl MountOptions {
 #[must_use = "dropping a Mount unmounts it"]
 pub struct Mount {
     mounted: Mounted,
-    invalidator: Arc<RwLock<Invalidator>>,
-    databases: Weak<Databases>,
     stopped: bool,
     process: u32,
 }
@@ -113,11 +81,17 @@ impl Mount {
         self.mounted.point().path()
     }
 
-    /// Returns once the mount shows every change that the library made before the call.
+    /// Returns once the mount shows every store that was made through a writable map before the
+    /// call. Without it, that takes up to a tenth of a second.
     ///
     /// Inside a transaction it fails with `EDEADLK`.
     pub fn barrier(&self) -> io::Result<()> {
-        self.invalidator.read().barrier()
+        // The kernel may have to ask for a file that the transaction holds.
+        if Transaction::is_running() {
+            return Err(Errno(libc::EDEADLK).into());
+        }
+        self.mounted.follow_maps();
+        Ok(())
     }
 
     /// Unmounts, and leaves the pool open.
@@ -133,12 +107,7 @@ impl Mount {
         if std::mem::replace(&mut self.stopped, true) || self.process != std::process::id() {
             return Ok(());
         }
-        if let Some(databases) = self.databases.upgrade() {
-            databases.stop();
-        }
-        let unmounted = self.mounted.stop();
-        self.invalidator.write().stop();
-        unmounted
+        self.mounted.stop()
     }
 }
 

@@ -1,0 +1,133 @@
+//! Maps that other processes make for themselves, from a plan.
+//!
+//! Nothing can unmap another process, and it may fork or outlive its connection. So the loan is tied
+//! to a mark on its descriptor of the device, which the kernel keeps for as long as anything maps
+//! through that descriptor.
+
+use super::{Mapping, MappingMut};
+use crate::error::{Errno, Result, require};
+use crate::media::{Mark, Plan};
+use crate::{Node, Pool, Sharing, Transaction};
+use parking_lot::Mutex;
+use std::fs::File;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Whatever is in somebody's way is looked at sooner.
+const INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Exports {
+    state: Mutex<State>,
+    /// Held until what was found unmapped is back, so that a second caller waits for that.
+    reclaiming: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    all: Vec<Export>,
+    has_collector: bool,
+}
+
+struct Export {
+    mark: Mark,
+    _pages: Lent,
+    _charge: Box<dyn Send>,
+}
+
+#[expect(dead_code, reason = "they are only kept")]
+enum Lent {
+    ToRead(Mapping),
+    ToWrite(MappingMut),
+}
+
+/// Another process, which is about to map the pool's devices.
+pub struct Borrower {
+    /// For people.
+    pub name: String,
+    /// Its descriptors of [`Pool::device_paths`], which prove that it may open them.
+    pub devices: Vec<File>,
+    /// Dropped when the pages are back.
+    pub charge: Box<dyn Send>,
+}
+
+impl Pool {
+    /// The files that the numbers in a [`Plan`] stand for. `EACCES` if no other process can map it.
+    pub fn device_paths(&self) -> Result<Vec<PathBuf>> {
+        self.engine().volume().media.paths().ok_or(Errno::EACCES)
+    }
+
+    /// Lends a range: to write, with some `sharing`; or else to read, as it is now.
+    pub fn export(
+        &self,
+        node: Node,
+        offset: u64,
+        len: u64,
+        sharing: Option<Sharing>,
+        borrower: Borrower,
+    ) -> Result<Plan> {
+        let media = &self.engine().volume().media;
+        // Its holder has only the processor's instructions to make a store durable.
+        require(sharing != Some(Sharing::Shared) || !media.needs_msync(), Errno::EOPNOTSUPP)?;
+        let mark = media.mark(&borrower.devices)?;
+        let (plan, pages) = self.unless_unmapped(|| match sharing {
+            None => self.map(node, offset, len).map(|map| (map.plan(), Lent::ToRead(map))),
+            Some(sharing) => {
+                let map = self.lease(node, offset, len, sharing, Some(&borrower.name))?;
+                Ok((map.plan(), Lent::ToWrite(map)))
+            }
+        })?;
+        let plan = plan.ok_or(Errno::EACCES)?;
+
+        let mut state = self.shared.exports.state.lock();
+        if !state.has_collector {
+            let pool = self.clone();
+            thread::Builder::new().name("pmfs-exports".into()).spawn(move || pool.collect())?;
+            state.has_collector = true;
+        }
+        state.all.push(Export { mark, _pages: pages, _charge: borrower.charge });
+        Ok(plan)
+    }
+
+    /// Runs `work`, and once more if a map was in its way that no longer exists.
+    #[inline(always)]
+    pub fn unless_unmapped<R>(&self, mut work: impl FnMut() -> Result<R>) -> Result<R> {
+        let mut may_retry = true;
+        loop {
+            match work() {
+                Err(Errno::EBUSY) if std::mem::take(&mut may_retry) => self.reclaim_exports(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Takes back what no process maps any more.
+    #[cold]
+    pub fn reclaim_exports(&self) {
+        let exports = &self.shared.exports;
+        // Ending a lease takes a lock that the thread's transaction may hold.
+        if !self.engine().volume().is_ours() || Transaction::is_running() {
+            return;
+        }
+        let _turn = exports.reclaiming.lock();
+        let unmapped: Vec<_> =
+            exports.state.lock().all.extract_if(.., |export| export.mark.is_gone()).collect();
+        drop(unmapped);
+    }
+
+    fn collect(&self) {
+        let mut pause = INTERVAL;
+        loop {
+            thread::sleep(pause);
+            let start = Instant::now();
+            self.reclaim_exports();
+            pause = (start.elapsed() * 200).clamp(INTERVAL, 100 * INTERVAL);
+            let mut state = self.shared.exports.state.lock();
+            if state.all.is_empty() {
+                state.has_collector = false;
+                return;
+            }
+        }
+    }
+}

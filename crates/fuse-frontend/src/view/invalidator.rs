@@ -1,0 +1,146 @@
+//! Makes the kernel drop what another route has changed, before that change returns.
+//!
+//! A notification waits for the requests in flight on its inode, and those wait for the pool's
+//! locks. So it is sent by the thread that made the change, once that holds none. A thread that
+//! serves requests must deliver nothing.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fuser::INodeNo;
+use parking_lot::Mutex;
+use pmfs_core::{Atime, Files, Node, Notice, PAGE_SIZE, Pool, Watcher, WritableMap};
+
+use super::KernelView;
+use crate::adapter::{Kernel, MappedStores, WHOLE_FILE};
+
+/// The longest wait for an inode that the kernel is just taking in, or letting go.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Invalidator {
+    pool: Pool,
+    view: Arc<KernelView>,
+    mapped: Arc<MappedStores>,
+    kernel: Arc<OnceLock<Kernel>>,
+    /// What was mapped for writing at the last look. Held during a look, so that a second waits.
+    maps: Mutex<Vec<WritableMap>>,
+    /// Inodes that another process has stopped mapping.
+    unmapped: Mutex<Vec<u64>>,
+}
+
+impl Watcher for Invalidator {
+    fn note(&self, ino: u64, notice: Notice<'_>) -> bool {
+        let is_for_later = matches!(notice, Notice::Unmapped(_));
+        let is_stale = self.view.note(ino, notice);
+        if is_stale && is_for_later {
+            self.unmapped.lock().push(ino);
+        }
+        is_stale && !is_for_later
+    }
+
+    fn deliver(&self, ino: u64) {
+        // Before that, the kernel has been told nothing.
+        let Some(Kernel { notifier, .. }) = self.kernel.get() else { return };
+        let Some(delivery) = self.view.begin_delivery(ino) else { return };
+        let stale = &delivery.stale;
+        if stale.may_have_new_time {
+            self.mapped.follow_library(INodeNo(ino));
+        }
+        if stale.listing {
+            self.insist(ino, || notifier.drop_pages(ino, &WHOLE_FILE));
+        } else if stale.has_pages() {
+            for bytes in &stale.dropped {
+                self.insist(ino, || notifier.drop_pages(ino, bytes));
+            }
+            self.mapped.wait_for_write_back(INodeNo(ino));
+        } else if stale.attributes {
+            self.insist(ino, || notifier.expire_attributes(ino));
+        }
+        if let Some(from) = stale.grown_from {
+            self.tell_size(ino, from);
+        }
+        let names = stale.names.iter().filter(|name| delivery.may_have(name));
+        if names.filter(|name| !notifier.drop_name(ino, name)).count() > 0 {
+            notifier.doubt_all_names();
+        }
+    }
+}
+
+impl Invalidator {
+    pub fn new(
+        pool: Pool,
+        view: Arc<KernelView>,
+        mapped: Arc<MappedStores>,
+        kernel: Arc<OnceLock<Kernel>>,
+    ) -> Self {
+        Self { pool, view, mapped, kernel, maps: Mutex::default(), unmapped: Mutex::default() }
+    }
+
+    /// An inode that the kernel holds, and cannot find, is either about to get attributes that are
+    /// out of date, or about to be forgotten.
+    fn insist(&self, ino: u64, notify: impl Fn() -> bool) {
+        let mut start = None;
+        while !notify()
+            && self.view.holds(ino)
+            && start.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+        {
+            thread::sleep(Duration::from_micros(20));
+        }
+    }
+
+    /// Appends, maps and asynchronous reads trust the kernel's idea of a file's size. This raises
+    /// it, if the last byte lies at or after `new_from`, so that no map has stored to it.
+    pub fn tell_size(&self, ino: u64, new_from: u64) {
+        let (pool, node) = (self.pool.with_atime(Atime::Never), Node::any(ino));
+        let notifier = &self.kernel.wait().notifier;
+        let Some(last) = pool.stat(node).ok().and_then(|stat| stat.size.checked_sub(1)) else {
+            return;
+        };
+        let mut byte = [0];
+        if last >= new_from && pool.read(node, last, &mut byte) == Ok(1) {
+            notifier.store(ino, last, &byte);
+            // The byte may be out of date by now. That matters only in a page that counts as read.
+            let bytes = last..last + 1;
+            if last.is_multiple_of(PAGE_SIZE as u64) || self.view.has_bytes(ino, &bytes) {
+                notifier.drop_pages(ino, &bytes);
+            }
+        }
+    }
+
+    /// Drops pages whose bytes may have changed unlogged. Dirty ones are written back first.
+    pub fn drop_pages(&self, ino: u64, bytes: Range<u64>) {
+        if self.view.has_bytes(ino, &bytes) {
+            self.view.note(ino, Notice::Unmapped(bytes));
+            self.deliver(ino);
+        }
+    }
+
+    /// Stores through a writable map leave no trace, so all that is mapped counts as changed, and
+    /// once more after the map has gone. Tells whether there is any.
+    pub fn follow_maps(&self) -> bool {
+        let mut maps = self.maps.lock();
+        let earlier = std::mem::replace(&mut *maps, self.pool.writable_maps());
+        for map in maps.iter().chain(&earlier) {
+            self.drop_pages(map.ino, map.bytes.clone());
+        }
+        let unmapped = std::mem::take(&mut *self.unmapped.lock());
+        unmapped.into_iter().for_each(|ino| self.deliver(ino));
+        !maps.is_empty()
+    }
+
+    /// Also delivers what threads have put off until their transactions end.
+    pub fn deliver_all(&self) {
+        self.view.all_stale().into_iter().for_each(|ino| self.deliver(ino));
+    }
+
+    /// For when reading a directory must be seen here again.
+    pub fn drop_listings(&self) {
+        let notifier = &self.kernel.wait().notifier;
+        self.view
+            .all_listed()
+            .into_iter()
+            .for_each(|dir| _ = notifier.drop_pages(dir, &WHOLE_FILE));
+    }
+}

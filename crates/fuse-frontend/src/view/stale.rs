@@ -1,0 +1,183 @@
+//! What another route has made out of date, from when it is noted until the kernel has dropped it.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use pmfs_core::Notice;
+
+use super::{Held, KernelView, Name, pages};
+
+#[derive(Default)]
+pub struct Stale {
+    pub attributes: bool,
+    /// It has been given a time, perhaps.
+    pub may_have_new_time: bool,
+    pub listing: bool,
+    pub names: Vec<Box<[u8]>>,
+    /// Bytes that are newer than any page that the kernel has, or is writing back.
+    written: Vec<Range<u64>>,
+    /// Bytes whose pages must go.
+    pub dropped: Vec<Range<u64>>,
+    /// If it has grown, all the bytes from here on are new.
+    pub grown_from: Option<u64>,
+}
+
+impl Stale {
+    pub fn has_pages(&self) -> bool {
+        !self.dropped.is_empty()
+    }
+
+    fn is_empty(&self) -> bool {
+        !(self.attributes || self.may_have_new_time || self.listing || self.has_pages())
+            && self.names.is_empty()
+            && self.grown_from.is_none()
+    }
+}
+
+/// One inode's stale things, which one thread at a time sends to the kernel.
+pub struct Delivery<'a> {
+    view: &'a KernelView,
+    ino: u64,
+    stamp: u32,
+    pub stale: Stale,
+}
+
+impl KernelView {
+    /// Tells whether the kernel has anything to drop for it.
+    pub fn note(&self, ino: u64, notice: Notice<'_>) -> bool {
+        let noted = self.with(ino, |held| {
+            if held.has_attributes {
+                held.more().stale.attributes = true;
+            }
+            match notice {
+                Notice::Touched => {}
+                Notice::Attributes if held.opens == 0 => {}
+                Notice::Attributes => held.more().stale.may_have_new_time = true,
+                Notice::Bytes { range, resizes } => note_bytes(held, range, resizes),
+                Notice::Unmapped(range) if !held.pages.overlaps(&range) => {}
+                Notice::Unmapped(range) => held.more().stale.dropped.push(range),
+                Notice::Named(name) => self.note_name(held, name),
+                Notice::Unnamed(name) => {
+                    held.listing.has_lost_a_name |= held.listing.was_read;
+                    self.note_name(held, name);
+                }
+            }
+            held.more.as_ref().is_some_and(|more| !more.stale.is_empty())
+        });
+        noted == Some(true)
+    }
+
+    fn note_name(&self, held: &mut Held, name: &[u8]) {
+        if held.listing.may_be_cached {
+            held.listing.is_spoiled = true;
+            held.more().stale.listing = true;
+        }
+        if let Some(more) = &mut held.more
+            && !more.names.is_empty()
+            && more.names.contains_key(&self.hasher.hash_one(name))
+        {
+            more.stale.names.push(name.into());
+        }
+    }
+
+    /// The bytes that a write-back must leave alone.
+    pub fn newer_bytes(&self, ino: u64) -> Vec<Range<u64>> {
+        let newer = self.with(ino, |held| {
+            let more = held.more.as_ref()?;
+            Some(
+                more.stale
+                    .written
+                    .iter()
+                    .chain(more.delivering.iter().flatten())
+                    .cloned()
+                    .collect(),
+            )
+        });
+        newer.flatten().unwrap_or_default()
+    }
+
+    pub fn all_stale(&self) -> Vec<u64> {
+        self.find(|held| {
+            held.more
+                .as_ref()
+                .is_some_and(|more| more.delivering.is_some() || !more.stale.is_empty())
+        })
+    }
+
+    pub fn all_listed(&self) -> Vec<u64> {
+        self.find(|held| held.listing.may_be_cached)
+    }
+
+    pub fn holds(&self, ino: u64) -> bool {
+        self.with(ino, |_| ()).is_some()
+    }
+
+    pub fn note_size_told(&self, ino: u64) {
+        self.with(ino, |held| held.size_is_behind = false);
+    }
+
+    /// Waits for the delivery that is under way, and takes what is stale by then.
+    pub fn begin_delivery(&self, ino: u64) -> Option<Delivery<'_>> {
+        let shard = self.shard(ino);
+        let mut all = shard.held.lock();
+        while all.get(&ino)?.more.as_ref()?.delivering.is_some() {
+            shard.delivered.wait(&mut all);
+        }
+        let held = all.get_mut(&ino)?;
+        let (stamp, more) = (held.stamp, held.more());
+        let mut stale = Some(std::mem::take(&mut more.stale)).filter(|stale| !stale.is_empty())?;
+        more.delivering = Some(std::mem::take(&mut stale.written));
+        // Where nobody fetches pages again, their neighbours may as well go too.
+        if more.delivered_at.replace(stamp) == Some(stamp) {
+            stale.dropped.iter_mut().for_each(|bytes| *bytes = pages::widened(bytes));
+        }
+        Some(Delivery { view: self, ino, stamp, stale })
+    }
+}
+
+fn note_bytes(held: &mut Held, range: Range<u64>, resizes: bool) {
+    held.was_resized |= resizes;
+    held.size_is_behind |= resizes && held.opens == 0;
+    if resizes && held.opens > 0 {
+        let from = &mut held.more().stale.grown_from;
+        *from = Some(from.map_or(range.start, |from| from.min(range.start)));
+    }
+    if held.pages.overlaps(&range) {
+        let stale = &mut held.more().stale;
+        stale.written.push(range.clone());
+        stale.dropped.push(range);
+    }
+}
+
+impl Delivery<'_> {
+    /// Whether the kernel can still have the name.
+    pub fn may_have(&self, name: &[u8]) -> bool {
+        let hash = self.view.hasher.hash_one(name);
+        match self.view.with(self.ino, |held| held.more().names.get(&hash).copied()).flatten() {
+            Some((Name::Leads(child), _)) => self.view.holds(child),
+            told => told.is_some(),
+        }
+    }
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        let Delivery { view, ino, stamp, ref stale } = *self;
+        view.with(ino, |held| {
+            if held.stamp == stamp {
+                held.has_attributes &= !stale.attributes;
+                held.listing.may_be_cached &= !stale.listing;
+                stale.dropped.iter().for_each(|bytes| held.pages.remove(bytes));
+            }
+            let more = held.more();
+            for hash in stale.names.iter().map(|name| view.hasher.hash_one(&name[..])) {
+                if more.names.get(&hash).is_some_and(|&(_, at)| stamp.wrapping_sub(at) as i32 >= 0)
+                {
+                    more.set_name(hash, None);
+                }
+            }
+            more.delivering = None;
+        });
+        view.shard(ino).delivered.notify_all();
+    }
+}
