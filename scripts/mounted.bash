@@ -42,6 +42,7 @@ mnt=$work/mnt
 chmod 755 "$work"
 mkdir "$mnt"
 cd "$work"
+export XDG_CACHE_HOME=$work/cache # for the library of "pmfs run"
 
 clean_up() {
   local status=${1:-$?} job

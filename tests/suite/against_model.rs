@@ -102,6 +102,11 @@ fn a_buffered_pool_agrees_with_the_model() {
 }
 
 #[test]
+fn a_connection_agrees_with_the_model() {
+    agrees_with_the_model(roomy(Rig::CONNECTED), generate::everything());
+}
+
+#[test]
 fn eviction_changes_nothing() {
     agrees_with_the_model(roomy(Rig::EVICTING), generate::everything());
     agrees_with_the_model(roomy(Rig { evicts: true, ..Rig::BUFFERED }), generate::everything());

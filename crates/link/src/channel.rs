@@ -20,6 +20,8 @@ const PIECE: usize = 32 << 10;
 const PIECES: u32 = 16;
 const RING_START: usize = 4096;
 const INLINE_WORDS: usize = 5;
+#[cfg(target_arch = "x86_64")]
+const CLAIMED_AHEAD: u64 = 8 << 10;
 
 /// The size of the shared memory.
 pub const SIZE: usize = RING_START + PIECES as usize * PIECE;
@@ -173,11 +175,25 @@ impl Channel {
         outcome
     }
 
-    /// Where byte `at` of a message's stream lies, and how much of its piece is left.
+    /// Where byte `at` lies of the message that began at the count `first`, and how much of its
+    /// piece is left.
     #[inline]
-    fn place(&self, at: u64) -> (*mut u8, usize) {
+    fn place(&self, first: u32, at: u64) -> (*mut u8, usize) {
+        let at = at + u64::from(first / 2) * PIECE as u64;
         let within = (at % (u64::from(PIECES) * PIECE as u64)) as usize;
         (self.memory.as_ptr().wrapping_add(RING_START + within), PIECE - within % PIECE)
+    }
+
+    /// While the other side works, takes from it the lines that a like message will need next.
+    #[inline]
+    fn claim_ahead(&self, len: u64) {
+        #[cfg(target_arch = "x86_64")]
+        for at in (0..len.min(CLAIMED_AHEAD)).step_by(64) {
+            let (line, _) = self.place(self.count.wrapping_add(2), at);
+            // SAFETY: it is only a hint.
+            unsafe { core::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly)) };
+        }
+        _ = len;
     }
 
     /// Sends a message whose body is `parts`, which are `body_len` bytes together.
@@ -212,7 +228,7 @@ impl Channel {
         let mut sent = 0;
         for mut part in (!is_inline).then_some(head).into_iter().chain(parts) {
             while !part.is_empty() {
-                let (to, room) = self.place(sent);
+                let (to, room) = self.place(first, sent);
                 if room == PIECE && sent > 0 {
                     finish_piece(self);
                     if sent >= u64::from(PIECES) * PIECE as u64 {
@@ -227,18 +243,20 @@ impl Channel {
             }
         }
         finish_piece(self);
+        self.claim_ahead(sent);
         Ok(())
     }
 
     /// Waits for the next message, all of which must then be read.
     #[inline]
     pub fn receive(&mut self, patience: &mut impl Patience) -> Got<Incoming<'_>> {
-        self.wait_for(self.count.wrapping_add(2), patience)?;
-        self.count = self.count.wrapping_add(2);
+        let first = self.count;
+        self.wait_for(first.wrapping_add(2), patience)?;
+        self.count = first.wrapping_add(2);
         let line = self.theirs();
         let (head_len, body_len) = (line.head_len.load(Relaxed), line.body_len.load(Relaxed));
         let inline = line.head.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
-        Ok(Incoming { channel: self, head_len, body_len, inline, taken: 0 })
+        Ok(Incoming { channel: self, head_len, body_len, inline, first, taken: 0 })
     }
 }
 
@@ -262,6 +280,7 @@ pub struct Incoming<'a> {
     /// The length of its body.
     pub body_len: u64,
     inline: [[u8; 8]; INLINE_WORDS],
+    first: u32,
     taken: u64,
 }
 
@@ -281,7 +300,7 @@ impl Incoming<'_> {
     pub fn read(&mut self, mut to: &mut [u8], patience: &mut impl Patience) -> Got<()> {
         let channel = &mut *self.channel;
         while !to.is_empty() {
-            let (from, room) = channel.place(self.taken);
+            let (from, room) = channel.place(self.first, self.taken);
             if room == PIECE && self.taken > 0 {
                 channel.publish(channel.count);
                 channel.wait_for(channel.count.wrapping_add(2), patience)?;

@@ -8,18 +8,25 @@ use pmfs_core::{
     Atime, Errno, Files, Kind, MappingMut, Node, Pool, SetAttributes, SetTime, SetXattr, WriteFlags,
 };
 
+use super::connected::Connected;
 use super::op::{Answer, Op, Outcome, Path, acl, clip, new_inode, split};
+use super::rig::Rig;
 use super::tree::{Tree, data_ranges};
 
 pub struct Driver {
     pub pool: Pool,
     pub map: Option<MappingMut>,
+    pub connected: Option<Connected>,
     handles: BTreeMap<Path, Node>,
 }
 
 impl Driver {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, map: None, handles: [].into() }
+        Self { pool, map: None, connected: None, handles: [].into() }
+    }
+
+    pub fn for_rig(pool: Pool, rig: Rig) -> Self {
+        Self { connected: rig.connects.then(|| Connected::to(&pool)), ..Self::new(pool) }
     }
 
     /// The pool's tree, and what the handles name.
@@ -32,6 +39,9 @@ impl Driver {
     }
 
     pub fn apply(&mut self, op: &Op) -> Outcome {
+        if let Some(outcome) = self.connected.as_ref().and_then(|connected| connected.apply(op)) {
+            return outcome;
+        }
         let pool = &self.pool;
         let find = |path| self.find(pool, path);
         let within = |path, range: &Range<u64>| {

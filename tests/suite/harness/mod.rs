@@ -1,5 +1,6 @@
 //! Drives a real pool with the model's operations, and reads back what it holds.
 
+pub mod connected;
 pub mod driver;
 pub mod generate;
 pub mod op;

@@ -24,6 +24,8 @@ pub struct Rig {
     pub may_grow: bool,
     /// Every inode is evicted after each operation.
     pub evicts: bool,
+    /// Operations go through a connection.
+    pub connects: bool,
 }
 
 impl Rig {
@@ -37,6 +39,7 @@ impl Rig {
         may_fill: false,
         may_grow: false,
         evicts: false,
+        connects: false,
     };
     pub const PARITY: Rig =
         Rig { protection: Protection::Parity, lanes: 3, thread_per_op: false, ..Rig::PLAIN };
@@ -46,6 +49,7 @@ impl Rig {
     pub const THREE_WITH_PARITY: Rig = Rig { members: 3, member_size: 3 * MIB, ..Rig::PARITY };
     pub const BUFFERED: Rig = Rig { buffer: Some(64 << 10), ..Rig::PLAIN };
     pub const EVICTING: Rig = Rig { evicts: true, ..Rig::PLAIN };
+    pub const CONNECTED: Rig = Rig { connects: true, thread_per_op: false, ..Rig::PLAIN };
     pub const SMALL: Rig = Rig { member_size: 3 * MIB, may_fill: true, ..Rig::PLAIN };
 
     /// Garbage, with the remains of an earlier pool on top: its logs lie where the next pool's will.

@@ -36,7 +36,7 @@ impl<'a> Session<'a> {
         let options = OpenOptions { buffer: rig.buffer, ..open_options(run, 0) };
         let pool = Pool::open(&run.devices()[..rig.members], &options).context("open")?;
         let mut session =
-            Self { run, rig, opens: 0, driver: Driver::new(pool), model: Model::new() };
+            Self { run, rig, opens: 0, driver: Driver::for_rig(pool, rig), model: Model::new() };
         session.compare().context("the new pool differs from the model")?;
         Ok(session)
     }
@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
             self.driver.pool.abandon();
             self.run.note_kill();
         }
-        self.driver.map = None;
+        (self.driver.map, self.driver.connected) = (None, None);
         self.driver.pool.close().context("close")?;
 
         self.opens += 1;
@@ -128,7 +128,7 @@ impl<'a> Session<'a> {
             _ => {}
         }
         let pool = Pool::open(&self.run.devices()[..self.rig.members], &options);
-        self.driver = Driver::new(pool.context("reopen")?);
+        self.driver = Driver::for_rig(pool.context("reopen")?, self.rig);
         Ok(outcome)
     }
 }

@@ -153,3 +153,8 @@ fn a_link_that_a_killed_cleaner_replaced_survives_a_cut() {
 fn defragmenting_can_be_cut_at_any_point() {
     run("defragmenting_can_be_cut_at_any_point", 3, upkeep::defragmenting);
 }
+
+#[test]
+fn what_a_connected_client_does_is_atomic() {
+    run("what_a_connected_client_does_is_atomic", 4, random::through_a_connection);
+}

@@ -44,6 +44,10 @@ pub fn eviction_can_be_cut_at_any_point(trial: Trial) -> Verdict {
     cut(trial, &[Rig::EVICTING], features(), 4)
 }
 
+pub fn through_a_connection(trial: Trial) -> Verdict {
+    cut(trial, &[Rig::CONNECTED], vec![(4, writes()), (4, names()), (2, transactions())], 4)
+}
+
 pub fn transactions_are_all_or_nothing(trial: Trial) -> Verdict {
     cut(trial, &[Rig::PLAIN], vec![(4, transactions()), (1, writes())], 3)
 }

@@ -9,7 +9,7 @@ use pmfs_core::{Escaped, OpenOptions, Pool};
 use serde::Serialize;
 
 use crate::output::{Format, shown, size, timestamp};
-use crate::target::{Access, Target, Unmounted};
+use crate::target::{Access, Connection, Target, Unmounted};
 
 /// Take, list, delete and roll back to snapshots
 ///
@@ -54,7 +54,8 @@ impl Snapshot {
         match self {
             Self::Create { target, name } => {
                 let pool = target.connect(Access::Write)?;
-                pool.create_snapshot(name.as_bytes()).map_err(|e| explain("take", &name, e))?;
+                let taken = pool.create_snapshot(name.as_bytes());
+                taken.map_err(|error| explain("take", &name, name_mapper(&pool, error)))?;
                 Ok(pool.close()?)
             }
             Self::Delete { target, name } => {
@@ -92,6 +93,16 @@ fn list(target: &Target, format: Format) -> Result<()> {
     let row = |created: &str, held: &str, name: &str| format!("{created:20}  {held:>11}  {name}");
     let rows = snapshots.iter().map(|s| row(&s.created, &size(s.exclusive_bytes), &s.name));
     Ok(format.print(&snapshots, [row("CREATED", "EXCLUSIVE", "NAME")].into_iter().chain(rows))?)
+}
+
+fn name_mapper(pool: &Connection, error: io::Error) -> io::Error {
+    let info = (error.raw_os_error() == Some(libc::EBUSY)).then(|| pool.info().ok()).flatten();
+    info.as_ref().and_then(|(info, _)| info.writable_maps.first()).map_or(error, |map| {
+        let (holder, inode) = (map.holder_in_words(), map.ino);
+        io::Error::other(format!(
+            "{holder} has inode {inode} mapped for writing; try again when it is done"
+        ))
+    })
 }
 
 fn explain(verb: &str, name: &OsString, error: io::Error) -> anyhow::Error {

@@ -20,6 +20,11 @@ impl Scratch {
         Self(tempfile::Builder::new().prefix("pmfs-cli-").tempdir().unwrap())
     }
 
+    /// Where a pool needs no `msync`.
+    pub fn in_memory() -> Self {
+        Self(tempfile::Builder::new().prefix("pmfs-cli-").tempdir_in("/dev/shm").unwrap())
+    }
+
     /// A scratch directory that holds a new pool called `pool`.
     pub fn with_pool(options: &str) -> Self {
         let scratch = Self::new();
@@ -45,6 +50,7 @@ impl Scratch {
         let (own, programs) = (self.path("bin"), programs.display());
         let mut shell = Command::new("bash");
         shell.args(["-eo", "pipefail", "-c", script]).current_dir(self.0.path()).env("LC_ALL", "C");
+        shell.env("XDG_CACHE_HOME", self.path("cache"));
         shell.env("PATH", format!("{}:{programs}:/usr/bin:/bin:/usr/sbin:/sbin", own.display()));
         shell
     }

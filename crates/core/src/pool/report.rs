@@ -78,6 +78,13 @@ pub struct WritableMap {
     pub holder: Option<String>,
 }
 
+impl WritableMap {
+    /// Who has it.
+    pub fn holder_in_words(&self) -> &str {
+        self.holder.as_deref().unwrap_or("the program that serves the pool")
+    }
+}
+
 impl Info {
     /// Whether every operation that has returned survives a power cut.
     pub fn survives_power_cut(&self) -> bool {

@@ -4,7 +4,9 @@ use std::time::UNIX_EPOCH;
 
 use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyAttr, ReplyStatfs, ReplyStatx};
 use fuser::{StatxAttr, TimeOrNow};
-use pmfs_core::{Files, Kind, MAX_NAME, Node, PAGE_SIZE, Result, SetAttributes, SetTime, Stat};
+use pmfs_core::{
+    Files, Kind, MAX_NAME, Node, PAGE_SIZE, Result, SetAttributes, SetTime, Stat, Watcher,
+};
 
 use super::caller::{Caller, Capability};
 use super::mapped::WHOLE_FILE;
@@ -43,6 +45,13 @@ impl Adapter {
                     adapter.mapped.write_back(ino, WHOLE_FILE);
                     reply(adapter, adapter.pool.stat(node(ino)));
                 }),
+            // With the new size and an old last page, a reader would find zeros there.
+            stat if self.view.may_have_old_end(ino.0) && !is_writing_back() => {
+                self.serve_apart(move |adapter| {
+                    adapter.invalidator.deliver(ino.0);
+                    reply(adapter, stat);
+                });
+            }
             stat => reply(self, stat),
         }
     }

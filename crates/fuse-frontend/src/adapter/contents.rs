@@ -56,6 +56,30 @@ impl Adapter {
         }
     }
 
+    /// The reply raises the kernel's idea of the size, so the page with the old end goes first.
+    pub(super) fn append_directly(
+        &self,
+        ino: INodeNo,
+        sent: Range<u64>,
+        write: impl FnOnce() -> Result<u64>,
+        reply: ReplyWrite,
+    ) {
+        let len = sent.end - sent.start;
+        self.view.begin_append(ino.0, sent.start);
+        let end = write();
+        let written = end.map_or(0..0, |end| end - len..end);
+        // It has taken the end for somewhere else if another route has changed the size.
+        let is_stale = self.view.end_append(ino.0, written, end != Ok(sent.end));
+        match end {
+            Err(error) => reply.error(errno(error)),
+            Ok(_) if is_stale => self.serve_apart(move |adapter| {
+                adapter.invalidator.deliver(ino.0);
+                reply.written(len as u32);
+            }),
+            Ok(_) => reply.written(len as u32),
+        }
+    }
+
     /// Another route has changed the size since the kernel chose where to append, so its pages are
     /// wrong in both places. It keeps the last one locked until the reply, unless that is whole.
     fn reply_misplaced(&self, ino: u64, places: [Range<u64>; 2], reply: ReplyWrite) {

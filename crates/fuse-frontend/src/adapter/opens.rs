@@ -6,7 +6,7 @@ use fuser::{FileHandle, FopenFlags, INodeNo};
 use pmfs_core::{Atime, Errno, Files, Result};
 
 use super::caller::Caller;
-use super::{Adapter, node};
+use super::{Adapter, WHOLE_FILE, node};
 
 /// One open of a file. Copying and ioctls send it, but not the flags of the open, so it has those.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,7 +85,7 @@ impl Adapter {
         let cached = self.view.open(ino.0);
         // No other open has got further than this, so no request has a page locked.
         if cached.size_is_behind {
-            self.invalidator.tell_size(ino.0, 0);
+            self.invalidator.tell_size(ino.0, &WHOLE_FILE);
             self.view.note_size_told(ino.0);
         }
         let is_mapped = || self.pool.writable_maps().iter().any(|map| map.ino == ino.0);
@@ -127,10 +127,11 @@ impl Adapter {
             && !(self.is_embedded && caller.is_this_process())
     }
 
-    /// Letting all writers do so would spare them a copy, but a read that races with a direct
-    /// append can pair the new size with an old cached page.
+    /// Through the cache, the kernel splits a write at the end of a page. Another route's append
+    /// could land between the two parts.
     fn bypasses_cache(&self, flags: i32) -> bool {
+        let appends = can_write(flags) && flags & libc::O_APPEND != 0;
         let must_see_reads = !can_write(flags) && self.atime.for_file(flags) == Atime::Strict;
-        self.has_direct_io && (flags & libc::O_DIRECT != 0 || must_see_reads)
+        self.has_direct_io && (flags & libc::O_DIRECT != 0 || appends || must_see_reads)
     }
 }

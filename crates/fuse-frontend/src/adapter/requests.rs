@@ -194,7 +194,12 @@ impl Filesystem for Adapter {
     ) {
         let write = || self.write_bytes(caller.into(), ino, offset, data, request, flags.0);
         let sent = offset..offset + data.len() as u64;
-        self.serve("write", ino, || self.reply_written(ino, sent, write(), reply));
+        // Only a write that bypasses the cache has an owner.
+        if request.contains(WriteFlags::FUSE_WRITE_LOCKOWNER) && flags.0 & libc::O_APPEND != 0 {
+            self.serve("append", ino, || self.append_directly(ino, sent, write, reply));
+        } else {
+            self.serve("write", ino, || self.reply_written(ino, sent, write(), reply));
+        }
     }
 
     fn fallocate(

@@ -58,8 +58,8 @@ impl Watcher for Invalidator {
         } else if stale.attributes {
             self.insist(ino, || notifier.expire_attributes(ino));
         }
-        if let Some(from) = stale.grown_from {
-            self.tell_size(ino, from);
+        if let Some(grown) = &stale.grown {
+            self.tell_size(ino, grown);
         }
         let names = stale.names.iter().filter(|name| delivery.may_have(name));
         if names.filter(|name| !notifier.drop_name(ino, name)).count() > 0 {
@@ -91,15 +91,14 @@ impl Invalidator {
     }
 
     /// Appends, maps and asynchronous reads trust the kernel's idea of a file's size. This raises
-    /// it, if the last byte lies at or after `new_from`, so that no map has stored to it.
-    pub fn tell_size(&self, ino: u64, new_from: u64) {
+    /// it over the `new` bytes, to which no map has stored, and whose old pages have gone.
+    pub fn tell_size(&self, ino: u64, new: &Range<u64>) {
         let (pool, node) = (self.pool.with_atime(Atime::Never), Node::any(ino));
         let notifier = &self.kernel.wait().notifier;
-        let Some(last) = pool.stat(node).ok().and_then(|stat| stat.size.checked_sub(1)) else {
-            return;
-        };
+        let size = pool.stat(node).map_or(0, |stat| stat.size.min(new.end));
+        let Some(last) = size.checked_sub(1) else { return };
         let mut byte = [0];
-        if last >= new_from && pool.read(node, last, &mut byte) == Ok(1) {
+        if last >= new.start && pool.read(node, last, &mut byte) == Ok(1) {
             notifier.store(ino, last, &byte);
             // The byte may be out of date by now. That matters only in a page that counts as read.
             let bytes = last..last + 1;

@@ -68,6 +68,8 @@ struct More {
     stale: Stale,
     /// While a delivery is under way: the bytes that it is for.
     delivering: Option<Vec<Range<u64>>>,
+    /// While the kernel appends past its cache: where it takes the end to be.
+    appending_at: Option<u64>,
     /// The stamp at the last delivery.
     delivered_at: Option<u32>,
 }

@@ -18,8 +18,8 @@ pub struct Stale {
     written: Vec<Range<u64>>,
     /// Bytes whose pages must go.
     pub dropped: Vec<Range<u64>>,
-    /// If it has grown, all the bytes from here on are new.
-    pub grown_from: Option<u64>,
+    /// If it has grown, all these bytes are new.
+    pub grown: Option<Range<u64>>,
 }
 
 impl Stale {
@@ -30,7 +30,7 @@ impl Stale {
     fn is_empty(&self) -> bool {
         !(self.attributes || self.may_have_new_time || self.listing || self.has_pages())
             && self.names.is_empty()
-            && self.grown_from.is_none()
+            && self.grown.is_none()
     }
 }
 
@@ -78,6 +78,33 @@ impl KernelView {
         {
             more.stale.names.push(name.into());
         }
+    }
+
+    /// The kernel sends one append at a time.
+    pub fn begin_append(&self, ino: u64, at: u64) {
+        self.with(ino, |held| held.more().appending_at = Some(at));
+    }
+
+    /// Tells whether the kernel has anything to drop for it.
+    pub fn end_append(&self, ino: u64, written: Range<u64>, was_misplaced: bool) -> bool {
+        let end = |held: &mut Held| {
+            note_bytes(held, written, was_misplaced);
+            held.more().appending_at = None;
+            held.more().stale.has_pages() || was_misplaced || held.more().delivering.is_some()
+        };
+        self.with(ino, end) == Some(true)
+    }
+
+    /// Whether the file may have grown past a page that the kernel has yet to drop.
+    pub fn may_have_old_end(&self, ino: u64) -> bool {
+        let look = |held: &mut Held| {
+            let more = held.more.as_mut()?;
+            let appended = more.appending_at.map(|at| at..u64::MAX);
+            more.stale.dropped.extend(appended.filter(|bytes| held.pages.overlaps(bytes)));
+            let is_dropping = more.delivering.as_ref().is_some_and(|bytes| !bytes.is_empty());
+            Some(more.stale.has_pages() || is_dropping)
+        };
+        self.with(ino, look).flatten() == Some(true)
     }
 
     /// The bytes that a write-back must leave alone.
@@ -139,8 +166,8 @@ fn note_bytes(held: &mut Held, range: Range<u64>, resizes: bool) {
     held.was_resized |= resizes;
     held.size_is_behind |= resizes && held.opens == 0;
     if resizes && held.opens > 0 {
-        let from = &mut held.more().stale.grown_from;
-        *from = Some(from.map_or(range.start, |from| from.min(range.start)));
+        let grown = held.more().stale.grown.get_or_insert(range.clone());
+        *grown = grown.start.min(range.start)..grown.end.max(range.end);
     }
     if held.pages.overlaps(&range) {
         let stale = &mut held.more().stale;

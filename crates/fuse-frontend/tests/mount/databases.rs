@@ -73,10 +73,9 @@ fn another_process_is_locked_out_until_the_vfs_closes_and_then_sees_every_row() 
         let early = mount_first.then(|| mount(&fs, &rig.root).unwrap());
         let db = vfs.open("/a.db").unwrap();
         db.execute_batch(INSERT).unwrap();
-        let mount = early.unwrap_or_else(|| mount(&fs, &rig.root).unwrap());
+        let _mount = early.unwrap_or_else(|| mount(&fs, &rig.root).unwrap());
         assert_locked_out(&rig);
 
-        mount.barrier().unwrap();
         rig.sh("cp mnt/a.db copy; grep -q 'SQLite format' mnt/a.db");
         assert!(fs::read(rig.dir.path().join("copy")).unwrap() == fs.read("/a.db").unwrap());
         db.execute_batch(INSERT).unwrap();

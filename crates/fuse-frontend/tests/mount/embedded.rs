@@ -13,7 +13,7 @@ use pmfs_fuse::{MountOptions, mount};
 use crate::rig::{Rig, errno, noise, open_rw, wait_until};
 
 #[test]
-fn the_library_sees_the_mount_at_once_and_the_mount_sees_the_library_after_a_barrier() {
+fn the_library_and_the_mount_see_each_other_at_once() {
     require!(fuse);
     let rig = Rig::formatted();
     let fs = rig.embed(OpenOptions::default());
@@ -28,12 +28,10 @@ fn the_library_sees_the_mount_at_once_and_the_mount_sees_the_library_after_a_bar
         let data = noise(!round, round as usize * 60);
         fs.write("/old", &data).unwrap();
         fs.rename("/old", "/new").unwrap();
-        mount.barrier().unwrap();
         assert_eq!(held.metadata().unwrap().len(), data.len() as u64);
         assert!(fs::read(rig.path("new")).unwrap() == data && !rig.path("old").exists());
 
         fs.remove_file("/new").unwrap();
-        mount.barrier().unwrap();
         assert_eq!(held.metadata().unwrap().nlink(), 0);
     }
     mount.unmount().unwrap();
@@ -57,13 +55,13 @@ fn cached_pages_are_dropped_without_a_barrier() {
 }
 
 #[test]
-fn a_barrier_covers_a_flood_of_changes() {
+fn the_mount_keeps_up_with_a_flood_of_changes() {
     require!(fuse);
     let rig = Rig::empty();
     let fs = pmfs::Pmfs::create(&rig.pool, 256 << 20).unwrap();
     fs.write("/0", b"").unwrap();
     fs.write("/file", b"old").unwrap();
-    let mount = mount(&fs, &rig.root).unwrap();
+    let _mount = mount(&fs, &rig.root).unwrap();
     assert!(fs::read(rig.path("file")).is_ok() && !rig.path("last").exists());
     fs.transaction(|tx| {
         // More than the pool keeps a list of.
@@ -72,7 +70,6 @@ fn a_barrier_covers_a_flood_of_changes() {
         tx.write("/last", b"")
     })
     .unwrap();
-    mount.barrier().unwrap();
     assert!(fs::read(rig.path("file")).unwrap() == b"new" && rig.path("last").exists());
 }
 

@@ -6,6 +6,7 @@
 #[macro_use]
 mod rig;
 
+mod connected;
 mod control;
 mod crashes;
 mod daemon;

@@ -193,11 +193,19 @@ impl<S: Scope> Paths<'_, S> {
     #[inline(always)]
     pub fn require_movable(&self, from: Entry<'_>, to: Entry<'_>, how: Rename) -> Result<()> {
         self.check(|client| {
-            self.require_leaving(from, to.dir)?;
-            match (self.lookup(to), how) {
+            self.require_writable()?;
+            let ((moved, _), replaced) = (self.lookup(from)?, self.lookup(to));
+            match (replaced, how) {
                 (Ok(_), Rename::NoReplace | Rename::Whiteout { replace: false, .. }) => {
-                    Err(Errno(EEXIST))
+                    return Err(Errno(EEXIST));
                 }
+                // That changes nothing, as long as the names stay as they are.
+                (Ok((same, _)), _) if same == moved => {
+                    return self.hold_unless(Capability::OverrideModes);
+                }
+                _ => self.require_leaving(from, to.dir)?,
+            }
+            match (replaced, how) {
                 (Ok(_), Rename::Exchange) => self.require_leaving(to, from.dir),
                 (Ok(_), _) => self.require_removable(to.dir, to.name),
                 (Err(Errno(ENOENT)), _) => {

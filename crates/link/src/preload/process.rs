@@ -2,14 +2,15 @@
 
 use core::ffi::CStr;
 use core::ptr;
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use crate::stats::{self, Call, Counts, Outcome};
 use crate::sys::{c, syscall};
 
 static PID: AtomicUsize = AtomicUsize::new(0);
-static IS_SINGLE_THREADED: AtomicPtr<AtomicU8> = AtomicPtr::new(ptr::null_mut());
+/// The count that the C library keeps for debuggers. Its public flag stays off in a forked child.
+static THREADS: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());
 static COUNTS: AtomicPtr<Counts> = AtomicPtr::new(ptr::null_mut());
 
 unsafe extern "C" {
@@ -22,8 +23,7 @@ pub fn start() {
     // SAFETY: the handler makes one system call, and the names are C strings.
     let id = unsafe {
         pthread_atfork(0, 0, note_pid);
-        let flag = c::dlsym(c::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr());
-        IS_SINGLE_THREADED.store(flag.cast(), Relaxed);
+        THREADS.store(c::dlsym(c::RTLD_DEFAULT, c"__nptl_nthreads".as_ptr()).cast(), Relaxed);
         c::getenv(stats::VARIABLE.as_ptr()).as_ref().map(|id| CStr::from_ptr(id))
     };
     let id = id.and_then(|id| id.to_str().ok()?.parse().ok());
@@ -50,8 +50,8 @@ pub fn owns_its_memory() -> bool {
 
 #[inline]
 pub fn is_single_threaded() -> bool {
-    // SAFETY: it is null, or the C library's own flag.
-    unsafe { IS_SINGLE_THREADED.load(Relaxed).as_ref() }.is_some_and(|flag| flag.load(Relaxed) != 0)
+    // SAFETY: it is null, or the C library's own count.
+    unsafe { THREADS.load(Relaxed).as_ref() }.is_some_and(|count| count.load(Acquire) == 1)
 }
 
 pub fn has_size_limit() -> bool {

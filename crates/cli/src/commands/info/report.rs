@@ -35,6 +35,7 @@ pub struct Report {
     pub unpaired_bytes: u64,
     pub inodes: u64,
     pub snapshots: usize,
+    pub writable_maps: Vec<WritableMap>,
     pub usage: Option<BytesByUse>,
     pub counters: Counters,
     pub last_scrub: Option<String>,
@@ -52,6 +53,26 @@ pub struct Member {
     /// Over the pool's whole life.
     pub errors: u64,
     pub repairs: u64,
+}
+
+/// A range that a program stores to in place, and that holds up snapshots.
+#[derive(Serialize)]
+pub struct WritableMap {
+    pub inode: u64,
+    pub offset: u64,
+    pub bytes: u64,
+    pub holder: String,
+}
+
+impl From<&pmfs_core::WritableMap> for WritableMap {
+    fn from(map: &pmfs_core::WritableMap) -> Self {
+        Self {
+            inode: map.ino,
+            offset: map.bytes.start,
+            bytes: map.bytes.end - map.bytes.start,
+            holder: map.holder_in_words().into(),
+        }
+    }
 }
 
 /// Declares a struct of numbers that is filled from the like-named fields of one of the core's.
@@ -102,6 +123,7 @@ impl Report {
             available_bytes: space.available_bytes,
             inodes: space.inodes - space.free_inodes,
             snapshots: info.snapshots,
+            writable_maps: info.writable_maps.iter().map(WritableMap::from).collect(),
             usage: None,
             counters: info.counters.into(),
             uuid: info.uuid,

@@ -28,6 +28,10 @@ pub fn full(report: &Report) -> Vec<String> {
     rows.extend(report.usage.iter().flat_map(usage));
     let contents = [count(report.inodes, "inode"), count(report.snapshots as u64, "snapshot")];
     rows.push(row("Contents", contents.join(", ")));
+    rows.extend(report.writable_maps.iter().map(|map| {
+        let (bytes, inode, holder) = (size(map.bytes), map.inode, &map.holder);
+        row("Mapped", format!("{bytes} of inode {inode}, for writing, by {holder}"))
+    }));
     rows.push(row("Format", format!("version {}", report.format_version)));
     rows.push(row("State", state(report)));
     rows.push(row("Copy routine", &report.copy_routine));
