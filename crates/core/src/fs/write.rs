@@ -211,9 +211,10 @@ pub fn write_batch(
 }
 
 /// Replaces a file's contents.
-pub fn replace(op: &mut Op<'_>, node: Node, data: &[u8], drop_set_id: bool) -> Attempt<()> {
+pub fn replace(op: &mut Op<'_>, node: Node, data: &[u8], flags: WriteFlags) -> Attempt<()> {
     let held = op.lock(node)?;
-    stage_mode(op, held, without_set_id(op.inode(held).attributes.mode.get(), drop_set_id, false));
+    let mode = op.inode(held).attributes.mode.get();
+    stage_mode(op, held, without_set_id(mode, flags.drop_set_id, flags.drop_set_gid));
     let (time, size) = (op.now(), Some(data.len() as u64));
     stage_batch(
         &mut op.context,

@@ -126,12 +126,12 @@ pub trait Files: Access {
 
     /// Replaces a file's contents.
     fn replace(&self, node: Node, data: &[u8]) -> Result<()> {
-        self.replace_as(node, data, false)
+        self.replace_as(node, data, WriteFlags::default())
     }
 
     /// The same for a caller whose writes may have to clear set-id bits.
-    fn replace_as(&self, node: Node, data: &[u8], drop_set_id: bool) -> Result<()> {
-        self.change(|op| write::replace(op, node, data, drop_set_id))
+    fn replace_as(&self, node: Node, data: &[u8], flags: WriteFlags) -> Result<()> {
+        self.change(|op| write::replace(op, node, data, flags))
     }
 
     /// Changes attributes, the size among them.

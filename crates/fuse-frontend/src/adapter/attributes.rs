@@ -4,9 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyAttr, ReplyStatfs, ReplyStatx};
 use fuser::{StatxAttr, TimeOrNow};
-use pmfs_core::{
-    Files, Kind, MAX_NAME, Node, PAGE_SIZE, Result, SetAttributes, SetTime, Stat, Watcher,
-};
+use pmfs_core::{Files, Kind, MAX_NAME, Node, PAGE_SIZE, Result, SetAttributes, SetTime, Stat};
 
 use super::caller::{Caller, Capability};
 use super::mapped::WHOLE_FILE;
@@ -48,7 +46,7 @@ impl Adapter {
             // With the new size and an old last page, a reader would find zeros there.
             stat if self.view.may_have_old_end(ino.0) && !is_writing_back() => {
                 self.serve_apart(move |adapter| {
-                    adapter.invalidator.deliver(ino.0);
+                    adapter.invalidator.drop_stale(ino.0);
                     reply(adapter, stat);
                 });
             }

@@ -21,6 +21,7 @@ use nix::unistd::{geteuid, gettid};
 use parking_lot::Mutex;
 use pmfs::locks::Lockable;
 use pmfs_core::{MAX_NAME, Node, PAGE_SIZE};
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use super::attributes::generation;
 
@@ -84,11 +85,14 @@ impl OwnMount {
                 Ok(files.iter().filter(succeeds).map(|file| file.ino).collect())
             })
         };
-        let done = thread::scope(|scope| {
-            let thread = thread::Builder::new().name("pmfs-write-back".into());
-            thread.spawn_scoped(scope, work).ok()?.join().ok()?.ok()
-        });
-        done.unwrap_or_default()
+        on_own_thread(work).unwrap_or_default()
+    }
+
+    /// Has the kernel fetch a file's attributes, and returns the size that it then assumes.
+    pub fn refresh_size(&self, ino: u64) -> Option<u64> {
+        let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW;
+        let look_up = |root: &File| Ok(statx(root, number_name(ino), flags, StatxFlags::SIZE)?);
+        on_own_thread(|| self.with_root(look_up)).map(|found| found.stx_size)
     }
 
     /// Opens a file with no need of a capability. The thread can use no other descriptor from then on.
@@ -97,7 +101,7 @@ impl OwnMount {
     /// cannot have a second name, and is found by its path.
     pub fn open_privately(&self, file: &Lockable, access: OFlag) -> io::Result<File> {
         let path = file.path.as_ref().map(|path| Path::new(".").join(path));
-        let path = path.unwrap_or_else(|| format!("{:0>NUMBER_LEN$}", file.ino).into());
+        let path = path.unwrap_or_else(|| number_name(file.ino).into());
         let flags = access | OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let flags = flags | if file.path.is_some() { OFlag::O_DIRECTORY } else { OFlag::empty() };
         self.with_root(|root| {
@@ -131,6 +135,17 @@ impl OwnMount {
         }
         Ok(root)
     }
+}
+
+fn number_name(ino: u64) -> String {
+    format!("{ino:0>NUMBER_LEN$}")
+}
+
+fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> Option<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("pmfs-own-mount".into());
+        thread.spawn_scoped(scope, work).ok()?.join().ok()?.ok()
+    })
 }
 
 /// How many of these bytes are dirty or on their way to the pool.

@@ -73,7 +73,7 @@ impl Adapter {
         match end {
             Err(error) => reply.error(errno(error)),
             Ok(_) if is_stale => self.serve_apart(move |adapter| {
-                adapter.invalidator.deliver(ino.0);
+                adapter.invalidator.drop_stale(ino.0);
                 reply.written(len as u32);
             }),
             Ok(_) => reply.written(len as u32),
@@ -97,7 +97,7 @@ impl Adapter {
                 notifier.drop_pages(ino, &(place.start.max(locked.end)..place.end));
             }
             reply.written((sent.end - sent.start) as u32);
-            adapter.invalidator.deliver(ino);
+            adapter.invalidator.drop_stale(ino);
         });
     }
 

@@ -13,7 +13,12 @@ impl Adapter {
     pub(super) fn look_up(&self, caller: Caller, dir: INodeNo, name: &[u8], reply: ReplyEntry) {
         if let Some(ino) = self.kernel.wait().mount.number_in(name, caller.thread) {
             let found = self.pool.pin(node(INodeNo(ino))).map(|pinned| self.hand_over(pinned));
-            return self.reply_entry(found, Duration::ZERO, reply);
+            self.reply_entry(found, Duration::ZERO, reply);
+            // While the kernel had this name, it would keep the file after its last real one.
+            let name = name.to_vec();
+            return self.serve_apart(move |adapter| {
+                adapter.kernel.wait().notifier.drop_name(dir.0, &name);
+            });
         } else if name == b"." {
             return self.reply_entry(self.open_file_handle(dir), self.ttl(dir), reply);
         }

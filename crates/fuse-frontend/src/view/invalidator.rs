@@ -41,6 +41,26 @@ impl Watcher for Invalidator {
     }
 
     fn deliver(&self, ino: u64) {
+        self.drop_stale(ino);
+        if let Some(cut) = self.view.untold_cut(ino) {
+            self.lower_size(ino);
+            self.view.note_cut_told(ino, cut);
+        }
+    }
+}
+
+impl Invalidator {
+    pub fn new(
+        pool: Pool,
+        view: Arc<KernelView>,
+        mapped: Arc<MappedStores>,
+        kernel: Arc<OnceLock<Kernel>>,
+    ) -> Self {
+        Self { pool, view, mapped, kernel, maps: Mutex::default(), unmapped: Mutex::default() }
+    }
+
+    /// The part of a delivery that a request may wait for: it takes no lock on a directory above.
+    pub fn drop_stale(&self, ino: u64) {
         // Before that, the kernel has been told nothing.
         let Some(Kernel { notifier, .. }) = self.kernel.get() else { return };
         let Some(delivery) = self.view.begin_delivery(ino) else { return };
@@ -66,16 +86,13 @@ impl Watcher for Invalidator {
             notifier.doubt_all_names();
         }
     }
-}
 
-impl Invalidator {
-    pub fn new(
-        pool: Pool,
-        view: Arc<KernelView>,
-        mapped: Arc<MappedStores>,
-        kernel: Arc<OnceLock<Kernel>>,
-    ) -> Self {
-        Self { pool, view, mapped, kernel, maps: Mutex::default(), unmapped: Mutex::default() }
+    /// A read below the kernel's idea of the size asks for no attributes, and no notification lowers
+    /// that idea. A lookup does, unless another change overtakes it.
+    fn lower_size(&self, ino: u64) {
+        let size = || self.pool.stat(Node::any(ino)).map_or(u64::MAX, |stat| stat.size);
+        let mount = &self.kernel.wait().mount;
+        self.insist(ino, || mount.refresh_size(ino).is_none_or(|assumed| assumed <= size()));
     }
 
     /// An inode that the kernel holds, and cannot find, is either about to get attributes that are
@@ -112,7 +129,7 @@ impl Invalidator {
     pub fn drop_pages(&self, ino: u64, bytes: Range<u64>) {
         if self.view.has_bytes(ino, &bytes) {
             self.view.note(ino, Notice::Unmapped(bytes));
-            self.deliver(ino);
+            self.drop_stale(ino);
         }
     }
 

@@ -70,6 +70,9 @@ struct More {
     delivering: Option<Vec<Range<u64>>>,
     /// While the kernel appends past its cache: where it takes the end to be.
     appending_at: Option<u64>,
+    /// How often another route has cut the open file short, and how many of those the kernel knows.
+    cuts: u64,
+    cuts_told: u64,
     /// The stamp at the last delivery.
     delivered_at: Option<u32>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use pmfs_core::Notice;
 
-use super::{Held, KernelView, Name, pages};
+use super::{Held, KernelView, More, Name, pages};
 
 #[derive(Default)]
 pub struct Stale {
@@ -139,6 +139,16 @@ impl KernelView {
         self.with(ino, |_| ()).is_some()
     }
 
+    /// The number of the latest cut, if the kernel's idea of the size may still be too large.
+    pub fn untold_cut(&self, ino: u64) -> Option<u64> {
+        let untold = |more: &More| (more.cuts > more.cuts_told).then_some(more.cuts);
+        self.with(ino, |held| held.more.as_deref().and_then(untold)).flatten()
+    }
+
+    pub fn note_cut_told(&self, ino: u64, cut: u64) {
+        self.with(ino, |held| held.more().cuts_told = held.more().cuts_told.max(cut));
+    }
+
     pub fn note_size_told(&self, ino: u64) {
         self.with(ino, |held| held.size_is_behind = false);
     }
@@ -166,6 +176,7 @@ fn note_bytes(held: &mut Held, range: Range<u64>, resizes: bool) {
     held.was_resized |= resizes;
     held.size_is_behind |= resizes && held.opens == 0;
     if resizes && held.opens > 0 {
+        held.more().cuts += u64::from(range.end == u64::MAX);
         let grown = held.more().stale.grown.get_or_insert(range.clone());
         *grown = grown.start.min(range.start)..grown.end.max(range.end);
     }

@@ -293,3 +293,21 @@ fn a_connection_survives_fork() {
     drop((file, fs));
     rig.finish();
 }
+
+#[test]
+fn a_file_that_was_locked_or_cut_gives_its_space_back_when_it_is_removed() {
+    require!(fuse);
+    let rig = Rig::mounted();
+    let (mounted, fs) = (open_rw(rig.path("file")), Pmfs::connect(&rig.root).unwrap());
+    let free = || rustix::fs::statvfs(&rig.root).unwrap().f_bfree;
+    let at_first = free();
+    mounted.write_all_at(&noise(1, 8 << 20), 0).unwrap();
+    let file = File::options().write(true).open(&fs, "/file").unwrap();
+    file.lock().unwrap();
+    file.set_len(7 << 20).unwrap();
+    drop((file, mounted));
+    fs::remove_file(rig.path("file")).unwrap();
+    wait_until("the space is back", || free() + 256 > at_first);
+    drop(fs);
+    rig.finish();
+}

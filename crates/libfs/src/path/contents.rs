@@ -125,8 +125,8 @@ impl<S: Scope> Paths<'_, S> {
                     Kind::File => {
                         self.require_not_planted(entry.dir, found.node)?;
                         self.require(found.node, WRITE)?;
-                        let drop_set_id = self.take_privileges(found.node)?.drop_set_id;
-                        self.scope.replace_as(found.node, contents, drop_set_id).map(Last::Done)
+                        let flags = self.take_privileges(found.node)?;
+                        self.scope.replace_as(found.node, contents, flags).map(Last::Done)
                     }
                     Kind::Symlink => Ok(Last::Link(found.node)),
                     Kind::Directory => Err(Errno(EISDIR)),
