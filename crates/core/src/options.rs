@@ -46,6 +46,8 @@ pub struct OpenOptions {
     pub writers_per_device: Option<usize>,
     /// By default, the fastest that the CPU runs.
     pub routine: Option<Routine>,
+    /// The bytes that a write is given may change while it runs.
+    pub racy_buffers: bool,
     /// How long to wait for another process to close the pool.
     pub wait: Duration,
     /// Starts no background job. Cleaning and write-back then happen inside operations.

@@ -42,6 +42,11 @@ impl Routine {
         Routine::available()[0]
     }
 
+    /// Whether it takes a page's checksum from the very loads that it stores.
+    pub(crate) fn loads_once(self) -> bool {
+        self == Routine::Avx512Clmul
+    }
+
     /// `None` if the CPU lacks its instructions.
     pub(super) fn code(self) -> Option<Code> {
         match self {

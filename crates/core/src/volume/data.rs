@@ -4,9 +4,10 @@
 //! entry that publishes it. So there is no read before a write, and no write hole.
 
 use super::{Protection, Repaired, Volume};
+use crate::error::rarely;
 use crate::format::{Address, PAGE_SIZE, Page, Run, STRIP_SIZE};
-use crate::media::Barrier;
-use crate::media::PageBytes;
+use crate::media::{Aligned, Barrier, PageBytes};
+use std::hint::black_box;
 
 /// How a page compares with its checksum.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -21,6 +22,20 @@ impl Volume {
     /// Stores a page and its redundancy, and returns its CRC.
     #[inline(always)]
     pub fn write_page(&self, page: Page, bytes: &PageBytes) -> u32 {
+        if rarely(self.copies_first) {
+            return self.write_copy(page, bytes);
+        }
+        self.write_steady(page, bytes)
+    }
+
+    #[inline(never)]
+    fn write_copy(&self, page: Page, bytes: &PageBytes) -> u32 {
+        // Hidden from the compiler, which takes the bytes to be steady and would skip the copy.
+        self.write_steady(page, &black_box(&Aligned(*bytes)).0)
+    }
+
+    #[inline(always)]
+    fn write_steady(&self, page: Page, bytes: &PageBytes) -> u32 {
         let crc = self.media.stream_page(page, bytes);
         if self.layout.protection != Protection::Checksums {
             self.write_redundancy(page, bytes);

@@ -42,6 +42,8 @@ pub struct Volume {
     /// The pool's key.
     pub key: Key,
     name: String,
+    /// A page to be written could differ between two loads of it.
+    copies_first: bool,
     mode: Mode,
     faults: Mutex<FaultLog>,
 }
@@ -90,6 +92,10 @@ impl Volume {
         }
         let media = Media::new(regions, options.routine, options.tap.clone())?;
         let mut volume = Volume::assemble(media, superblock, device_of)?;
+        let loads_once = volume.media.routine().loads_once()
+            && volume.layout.protection == Protection::Checksums
+            && options.tap.is_none();
+        volume.copies_first = options.racy_buffers && !loads_once;
         if options.read_only {
             volume.protect();
         }
@@ -123,6 +129,7 @@ impl Volume {
         let names: Vec<_> =
             media.regions().iter().map(|region| region.device.to_string()).collect();
         Ok(Volume {
+            copies_first: false,
             media,
             layout,
             key: Key(superblock.key.get()),

@@ -92,6 +92,13 @@ impl PoolOptions {
         self
     }
 
+    /// For callers in languages where another thread can change a buffer while it is being written.
+    /// The file then gets a mixture of old and new bytes, but always one that its checksums match.
+    pub fn racy_buffers(&mut self, racy: bool) -> &mut Self {
+        self.core.racy_buffers = racy;
+        self
+    }
+
     /// Slows the medium down to the speed of persistent memory, for measurements.
     pub fn emulate(&mut self, emulation: Emulation) -> &mut Self {
         self.emulation = Some(emulation);
