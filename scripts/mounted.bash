@@ -86,3 +86,9 @@ unmount_and_check() {
   ! grep panicked "$work/daemon.log" || fail "the daemon panicked"
   pmfs fsck -n "$work/pool" >"$work/fsck.log" 2>&1 || fail "fsck found problems"
 }
+
+# print_median NAME FILE_OF_RATES
+print_median() {
+  sort -n "$2" | awk -v name="$1" '{ rate[NR] = $1 }
+    END { printf "%-30s %6.0f (%.0f to %.0f)\n", name, rate[int((NR + 1) / 2)], rate[1], rate[NR] }'
+}
