@@ -60,7 +60,11 @@ impl Pmfs {
         changes: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let transaction = Transaction::begin(self.route(), true)?;
-        let value = changes(&transaction)?;
+        let outcome = changes(&transaction);
+        if transaction.is_inherited() {
+            return Err(transaction.disown().into());
+        }
+        let value = outcome?;
         transaction.commit(true)?;
         Ok(value)
     }
@@ -91,6 +95,9 @@ impl Pmfs {
     ) -> Result<T, E> {
         let transaction = Transaction::begin(self.route(), false)?;
         let outcome = changes(&transaction);
+        if transaction.is_inherited() {
+            return Err(transaction.disown().into());
+        }
         let is_final = match outcome {
             Ok(_) => transaction.commit(false)?,
             Err(_) => transaction.abort(),
@@ -121,6 +128,19 @@ impl<'a> Transaction<'a> {
             Way::Connected(connection) => Steps::There(connection.begin(may_wait)?),
         };
         Ok(Transaction { steps, route })
+    }
+
+    /// Whether this process was forked from the one that began it on its own pool.
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        matches!(self.steps, Steps::Here(_, context) if context.pool.is_inherited())
+    }
+
+    /// Undoing it would touch the pool's memory, which a forked child lacks.
+    #[cold]
+    fn disown(self) -> io::Error {
+        std::mem::forget(self);
+        io::Error::from_raw_os_error(libc::EBADF)
     }
 
     /// Tells whether it did. One that may not wait can have had to yield instead.
