@@ -197,7 +197,9 @@ fn with_pool(
     body: impl FnOnce(&Pmfs) -> Outcome,
 ) -> Result<(), String> {
     let clock = pmfs_sim::Metronome::starting_at(CLOCK_START + day * DAY);
-    let options = OpenOptions { buffer, script: Some(clock), ..run.open_options() };
+    // The workload may be in another language, and beside the recording a copy costs nothing.
+    let options =
+        OpenOptions { buffer, script: Some(clock), racy_buffers: true, ..run.open_options() };
     let fs = Pmfs::from_core(Pool::open(run.devices(), &options).map_err(|e| e.to_string())?);
     let outcome = catch_panic(|| body(&fs).map_err(|error| error.to_string()));
     fs.core().abandon();
