@@ -73,6 +73,8 @@ const TARGETS: &[Target] = &[
     target("shared/start", Value("more for the command"), AtMost(0.001)),
     target("shared/idle", Value("pmfs"), AtMost(0.01)),
 
+    target("languages/c-write-4k", Time("C", "Rust"), AtMost(1.05)),
+
     target("open/tree", Share("open after a crash", "du on tmpfs"), AtMost(0.25)),
     target("open/tree", Share("open after a clean close", "du on tmpfs"), AtMost(0.01)),
     target("open/tree", Share("snapshot", "du on tmpfs"), AtMost(0.001)),

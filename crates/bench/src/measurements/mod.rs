@@ -7,6 +7,7 @@ mod database;
 mod emulator;
 mod filebench;
 mod growth;
+mod languages;
 mod map;
 mod mounted;
 mod names;
@@ -59,6 +60,7 @@ pub fn all() -> Vec<Measurement> {
         filebench::group,
         mounted::group,
         shared::group,
+        languages::group,
         open::group,
         growth::group,
         aged::group,
