@@ -2,6 +2,9 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
+// A child can inherit the sanitizer's malloc locked by one of the pool's threads, and hang in it.
+#ifndef __SANITIZE_ADDRESS__
+
 static void await_success(pid_t child) {
     int status;
     CHECK(waitpid(child, &status, 0) == child && status == 0);
@@ -81,3 +84,5 @@ TEST(only_the_parent_ends_a_transaction_that_forks) {
     }
     CHECK(status == 0 && exists(pool, "/a") && !exists(pool, "/b"));
 }
+
+#endif
