@@ -17,7 +17,7 @@ use crate::path::{Paths, bytes, from_bytes};
 use crate::read_dir::Listed;
 use crate::route::{Route, Way};
 use crate::target::Location;
-use crate::{FileTimes, FileType, Metadata, Pmfs, Target};
+use crate::{File, FileTimes, FileType, Metadata, Pmfs, Target};
 
 impl Pmfs {
     /// Runs `changes`, and commits all that it did as one atomic, durable operation.
@@ -53,6 +53,12 @@ impl Pmfs {
         changes: impl FnOnce(&Transaction<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
         self.in_turn(changes)
+    }
+
+    /// For a binding whose language has no closure to give. Dropping it undoes it.
+    #[doc(hidden)]
+    pub fn begin_transaction(&self) -> io::Result<Transaction<'_>> {
+        Transaction::begin(self.route(), true)
     }
 
     fn in_turn<T, E: From<io::Error>>(
@@ -150,6 +156,12 @@ impl<'a> Transaction<'a> {
             Steps::Here(core, _) => commit(core, may_wait),
             Steps::There(remote) => remote.commit(),
         }?)
+    }
+
+    /// Commits one from [`Pmfs::begin_transaction`].
+    #[doc(hidden)]
+    pub fn finish(self) -> io::Result<()> {
+        self.commit(true).map(drop)
     }
 
     /// Tells whether it ended for a reason of its own, and not because it had to yield.
@@ -276,6 +288,12 @@ impl<'a> Transaction<'a> {
     /// See [`Pmfs::hard_link`].
     pub fn hard_link(&self, original: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
         self.call(calls::Link { original: Location::of(&original, false), path: bytes(&link) })
+    }
+
+    /// See [`Pmfs::link_file`].
+    pub fn link_file(&self, file: &File, link: impl AsRef<Path>) -> io::Result<()> {
+        let original = Location::Open(self.route.own(file)?);
+        self.call(calls::Link { original, path: bytes(&link) })
     }
 
     /// See [`Pmfs::rename`].

@@ -232,3 +232,20 @@ fn a_write_that_fails_leaves_the_set_id_bits() {
     fs.write("/f", "new").unwrap();
     assert_eq!(mode(), 0o755);
 }
+
+#[test]
+fn an_unnamed_file_takes_over_a_name_only_if_the_transaction_commits() {
+    let fs = before();
+    let file = fs.create_unnamed("/").unwrap();
+    file.write_all_at(b"new", 0).unwrap();
+    let publish = || {
+        let tx = fs.begin_transaction().unwrap();
+        tx.remove_file("/log").unwrap();
+        tx.link_file(&file, "/log").unwrap();
+        tx
+    };
+    drop(publish());
+    assert_eq!(fs.read("/log").unwrap(), b"12345");
+    publish().finish().unwrap();
+    assert_eq!(fs.read("/log").unwrap(), b"new");
+}
