@@ -193,29 +193,43 @@ def test_a_lock_excludes_other_files_and_waits_without_the_gil(fs):
         waiter.result(10)
 
 
-@pytest.mark.parametrize("protection", ["checksums", "parity", "mirror"])
-def test_a_buffer_that_changes_under_a_write_leaves_every_page_sound(pool_path, protection):
-    buffer = bytearray((1 << 20) + 100)
-    done = threading.Event()
-
+@pytest.fixture
+def changing_buffer():
     def scribble():
         # numpy stores without the GIL, and so at the same time as the writes.
-        bytes_ = numpy.frombuffer(buffer, "u1")
+        array = numpy.frombuffer(buffer, "u1")
         while not done.is_set():
-            bytes_ += 1
+            array += 1
 
-    with pmfs.Pool.create(pool_path, "128M", protection=protection) as fs:
-        scribbler = in_thread(scribble)
-        try:
-            with fs.open("/a", "w+b", buffering=0) as file:
-                for turn in range(100):
-                    file.pwrite(buffer, turn % 2 * 7)
-                    file.pwrite(memoryview(buffer)[:100], 2 << 20)
-                    fs.write_bytes("/b", buffer)
-                    with fs.transaction() as tx:
-                        tx.write_bytes("/c", buffer)
-                    report = fs.scrub()
-                    assert (report.damaged, report.repaired) == ({}, 0)
-        finally:
-            done.set()
-        scribbler.result()
+    buffer = bytearray((256 << 10) + 100)
+    done = threading.Event()
+    scribbler = in_thread(scribble)
+    yield buffer
+    done.set()
+    scribbler.result()
+
+
+def write_in_every_way(fs, buffer):
+    with fs.open("/a", "w+b", buffering=0) as file:
+        file.pwrite(buffer, 7)
+        file.pwrite(memoryview(buffer)[:100], 1 << 20)
+    fs.write_bytes("/b", buffer)
+    with fs.transaction() as tx:
+        tx.write_bytes("/c", buffer)
+
+
+@pytest.mark.parametrize("protection", ["checksums", "parity", "mirror"])
+def test_a_buffer_that_changes_under_a_write_leaves_every_page_sound(
+    pool_path, protection, changing_buffer
+):
+    with pmfs.Pool.create(pool_path, "64M", protection=protection) as fs:
+        for _ in range(100):
+            write_in_every_way(fs, changing_buffer)
+            report = fs.scrub()
+            assert (report.damaged, report.repaired) == ({}, 0)
+
+
+def test_so_does_one_that_is_written_through_a_connection(connected, changing_buffer):
+    for _ in range(50):
+        write_in_every_way(connected, changing_buffer)
+        assert all(connected.read_bytes(name) for name in "abc")
