@@ -1,4 +1,5 @@
 import errno
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -198,6 +199,25 @@ def test_a_forked_child_cannot_end_it(fs):
         assert passes_in_forked_child(child)
         tx.mkdir("/b")
     assert sorted(fs.listdir()) == ["a", "b"]
+
+
+def test_a_forked_child_is_not_held_up_by_one_of_another_thread(connected):
+    def child():
+        transactions.clear()
+        connected.stat("/other")
+
+    connected.mkdir("/other")
+    with ThreadPoolExecutor(1) as worker:
+        transactions = [connected.transaction()]
+        worker.submit(lambda: transactions[0].__enter__() and None).result()
+        pid = os.fork()
+        if pid == 0:
+            try:
+                child()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(pid, 0)[1] == 0
 
 
 def test_a_program_can_exit_in_the_middle_of_one(pool_path):

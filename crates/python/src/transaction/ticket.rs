@@ -19,12 +19,17 @@ const ENDED: u8 = 3;
 
 pub struct Ticket {
     state: AtomicU8,
+    process: u32,
     session: Arc<Session>,
 }
 
 impl Ticket {
     pub fn new(session: &Arc<Session>) -> Arc<Ticket> {
-        Arc::new(Ticket { state: NEW.into(), session: session.clone() })
+        Arc::new(Ticket {
+            state: NEW.into(),
+            process: std::process::id(),
+            session: session.clone(),
+        })
     }
 
     /// Tells whether this is its first use.
@@ -42,6 +47,10 @@ impl Ticket {
     pub fn abandon(&self, py: Python<'_>) {
         if running::is(self) {
             return py.detach(running::roll_back);
+        }
+        // In a forked child, no thread would ever come for it.
+        if self.process != std::process::id() {
+            return;
         }
         // Counted first, since its thread may end it at any moment.
         self.session.abandoned.fetch_add(1, Relaxed);
