@@ -49,7 +49,8 @@ def main(path: str, journal_mode: str, seconds: float) -> None:
     with closing(connect(path)) as database:
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
         totals = database.execute("SELECT sum(money), sum(moves) FROM accounts")
-        assert commits > 0 and totals.fetchone() == (0, 2 * commits)
+        assert commits > 0
+        assert totals.fetchone() == (0, 2 * commits)
     print(round(commits / seconds))
 
 

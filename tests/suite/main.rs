@@ -14,5 +14,6 @@ mod power_cuts;
 mod public_simulator;
 mod sigkill;
 mod snapshots;
+mod succession;
 mod traffic;
 mod wear;

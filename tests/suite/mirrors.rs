@@ -93,13 +93,22 @@ fn run(first: &[u64], steps: [Step; 2]) {
             add: (0..added).map(|_| memory(CAPACITY / CHUNK)).collect(),
             force: false,
         };
-        match Pool::grow(&devices, &growth, &quiet()) {
+        match Pool::open(&devices, &quiet()).unwrap().grow(&growth) {
             Ok(()) => devices.extend(growth.add),
             Err(error) => assert!(error.kind == PoolErrorKind::BadSize && added == 0, "{error}"),
         }
         files = fill(&devices, files);
     }
     check(&devices, files, first.len() > 1, &history);
+
+    if first.len() == 1 && devices.len() > 1 {
+        let report = Pool::open(&devices, &quiet()).unwrap().remirror(&mut |_, _| true).unwrap();
+        assert!(report.moved_bytes > 0, "{history}");
+        // The added devices are large enough for every twin unless the first has been lengthened.
+        let is_whole = report.unmirrored_bytes == 0;
+        assert!(is_whole || steps.iter().any(|step| !matches!(step, Step::Add(..))), "{history}");
+        check(&devices, fill(&devices, files), is_whole, &history);
+    }
 }
 
 #[test]

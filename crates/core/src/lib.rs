@@ -12,6 +12,10 @@ mod text;
 
 mod os;
 
+mod current;
+
+mod keeper;
+
 mod time;
 
 pub mod format;
@@ -46,6 +50,7 @@ mod pool;
 
 /// The bytes of a closed pool, for fsck and for tests that damage them.
 pub mod raw {
+    pub use crate::current::Current;
     pub use crate::volume::{Layout, Volume, Zone};
 }
 
@@ -65,13 +70,15 @@ pub use fs::permission::Identity;
 pub use fs::rename::Rename;
 pub use fs::write::WriteFlags;
 pub use fs::xattr::SetXattr;
+pub use keeper::{Keeper, Legacy, RECORD_FORMAT, Receipt};
 pub use limits::{MAX_FILE_SIZE, MAX_NAME, MAX_SYMLINK, MAX_XATTR_VALUE, SNAPSHOTS_DIR};
 pub use media::{Backing, Barrier, Device, Durability, Memory, Placed, Plan, Routine, Tap, flush};
 pub use node::{DirEntry, Kind, Node, Stat};
 pub use options::{Atime, OpenOptions, Script};
 pub use pool::{
     Borrowed, Borrower, Counters, Extent, Files, FormatOptions, Growth, Info, Mapping, MappingMut,
-    MemberInfo, Pool, SnapshotHook, Space, Transaction, Usage, WritableMap,
+    MemberInfo, MemberName, Pool, RemirrorReport, ReplaceReport, Replacement, SnapshotHook, Space,
+    Transaction, Usage, WritableMap,
 };
 pub use service::defrag::DefragReport;
 pub use service::scrub::{DamagedFile, ScrubReport};

@@ -1,5 +1,6 @@
 //! The choices made when a pool is opened. Each layer reads its own.
 
+use crate::Keeper;
 use crate::media::{Routine, Tap};
 use std::fmt::Debug;
 use std::{ops::Range, sync::Arc, time::Duration};
@@ -30,7 +31,7 @@ pub trait Script: Send + Sync + Debug {
 pub struct OpenOptions {
     /// Changes no byte, even after a crash.
     pub read_only: bool,
-    /// Lets a mirrored pool open read-only without one of its members.
+    /// Lets a mirrored pool open without one of its members.
     pub degraded: bool,
     /// Refuses a backing that would not survive a power cut.
     pub require_durable: bool,
@@ -56,6 +57,8 @@ pub struct OpenOptions {
     pub force_recovery: bool,
     /// Bytes of members to treat as if the kernel listed them as bad.
     pub bad_blocks: Vec<(usize, Range<u64>)>,
+    /// Lets another process take this one's place, or this one take another's.
+    pub keeper: Option<Arc<dyn Keeper>>,
     /// Sees every load and store.
     pub tap: Option<Arc<dyn Tap>>,
     /// Stands in for the clock and the scheduler.

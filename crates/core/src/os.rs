@@ -6,6 +6,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -258,4 +259,22 @@ pub fn boot_time() -> i64 {
     // SAFETY: the call only fills in `up`.
     unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut up) };
     coarse_time() - Duration::new(up.tv_sec as u64, up.tv_nsec as u32).as_nanos() as i64
+}
+
+/// The numbers of a file's device and inode.
+pub fn identity_of(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|found| (found.dev(), found.ino()))
+}
+
+pub fn is_same_file(one: &File, other: &File) -> bool {
+    identity_of(one).is_ok_and(|one| identity_of(other).is_ok_and(|other| one == other))
+}
+
+/// Closes what `file` has open, and makes it another descriptor of `to`.
+pub fn redirect(file: &File, to: &File) -> io::Result<()> {
+    // SAFETY: both are open, and `file` stays so.
+    match unsafe { libc::dup3(to.as_raw_fd(), file.as_raw_fd(), libc::O_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }

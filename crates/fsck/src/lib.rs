@@ -45,6 +45,8 @@ const MAX_ROUNDS: usize = 3;
 pub struct Options {
     /// Apply each problem's remedy.
     pub repair: bool,
+    /// Check a mirror that lacks a member. A repair marks that member as stale.
+    pub degraded: bool,
     /// How long to wait for another process to close the pool.
     pub wait: Duration,
     /// Sees every store that a repair makes.
@@ -64,8 +66,8 @@ pub fn check(
     options: &Options,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Report, PoolError> {
-    let Options { repair, wait, tap } = options.clone();
-    let access = OpenOptions { read_only: !repair, wait, tap, ..OpenOptions::default() };
+    let Options { repair, degraded, wait, tap } = options.clone();
+    let access = OpenOptions { read_only: !repair, degraded, wait, tap, ..OpenOptions::default() };
     let mut volume = Volume::open(devices, &access)?;
     let mut survey = Survey::of(&volume, progress);
     let mut report = survey.report(&volume);

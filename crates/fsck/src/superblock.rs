@@ -2,7 +2,7 @@
 
 use crate::ProblemKind;
 use crate::findings::{Findings, Remedy};
-use pmfs_core::format::{Address, Superblock};
+use pmfs_core::format::{Address, Superblock, feature};
 use pmfs_core::raw::Volume;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -38,6 +38,10 @@ fn is_same_pool(found: Superblock, expected: Superblock) -> bool {
     let Superblock { checksum, version, oldest_usable_version, opens, checkpoint, .. } = expected;
     let mut rest =
         Superblock { checksum, version, oldest_usable_version, opens, checkpoint, ..found };
+    // A member is marked as stale before the checkpoint is dropped.
+    (rest.stale_members, rest.stale_since) = (expected.stale_members, expected.stale_since);
+    rest.required_features &= !feature::STALE_PARTS;
+    rest.required_features |= expected.required_features & feature::STALE_PARTS;
     if !is_closed(&expected) {
         rest.required_features = expected.required_features;
     }

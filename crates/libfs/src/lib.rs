@@ -83,7 +83,8 @@ pub use file::{Borrowed, File, FileHandle, Map, MapMut, OpenOptions};
 pub use metadata::{FileType, Metadata};
 pub use pool::{
     Counters, DamagedFile, DefragReport, DeviceInfo, Durability, Emulation, FormatOptions,
-    GrowOptions, Info, Pmfs, PoolOptions, Protection, ScrubReport, Snapshot, Space, Usage,
+    GrowOptions, Info, Pmfs, PoolOptions, Protection, RemirrorReport, ReplaceOptions,
+    ReplaceReport, ScrubReport, Snapshot, Space, Usage,
 };
 pub use read_dir::{DirEntry, ReadDir};
 pub use std::fs::Permissions;

@@ -61,6 +61,10 @@ pub fn everything() -> Vec<(u32, Phrase)> {
     ]
 }
 
+pub fn in_order(phrases: Vec<Phrase>) -> Phrase {
+    phrases.prop_map(|phrases| phrases.concat()).boxed()
+}
+
 pub fn just(op: Op) -> Phrase {
     one(Just(op))
 }

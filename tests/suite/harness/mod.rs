@@ -1,6 +1,7 @@
 //! Drives a real pool with the model's operations, and reads back what it holds.
 
 pub mod connected;
+pub mod devices;
 pub mod driver;
 pub mod generate;
 pub mod op;

@@ -86,8 +86,15 @@ pub enum Op {
     Reopen,
     /// Stops as a killed process would, and recovers.
     Kill,
+    /// These three are done while the pool is in use. The first two take the spare device.
     AddDevice,
+    ReplaceMember(usize),
     EnlargeDevice,
+    /// Opens the pool again without it.
+    LoseMember(usize),
+    /// Fills the lost member's own device again.
+    BringBack(usize),
+    Remirror,
 }
 
 impl Op {

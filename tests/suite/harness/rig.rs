@@ -5,6 +5,7 @@ use pmfs_core::{
 };
 use pmfs_sim::{Machine, Recording};
 
+use super::devices::Members;
 use super::op::{Data, new_inode};
 
 pub const MIB: usize = 1 << 20;
@@ -106,8 +107,7 @@ pub fn open_options(run: &Recording, nth: i64) -> OpenOptions {
 
 /// Passes if fsck, which writes nothing here, has no complaint.
 pub fn fsck(devices: &[Device]) -> Result<(), String> {
-    let report = pmfs_fsck::check(devices, &Default::default(), &mut |_, _| ()).context("fsck")?;
-    if report.is_clean() { Ok(()) } else { Err(format!("fsck: {report}")) }
+    Members::first(devices.len()).fsck(devices)
 }
 
 /// Turns any error into a complaint that says what was being done.

@@ -1,11 +1,13 @@
 //! Runs operations on a pool and on the model side by side.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::thread;
 
-use pmfs_core::{Errno, Growth, Node, OpenOptions, Pool};
+use pmfs_core::{Errno, Growth, MemberName, Node, OpenOptions, Pool, PoolError, Replacement};
 use pmfs_sim::Recording;
 
+use super::devices::{Members, Renumbering};
 use super::driver::Driver;
 use super::op::{Answer, Op, Outcome};
 use super::rig::{Context, Rig, open_options};
@@ -18,7 +20,7 @@ pub struct State {
     pub tree: Tree,
     /// The files whose latest writes a write buffer may still hold.
     pub unsynced: BTreeSet<Node>,
-    pub members: usize,
+    pub members: Members,
     pub capacity: u64,
 }
 
@@ -26,6 +28,8 @@ pub struct Session<'a> {
     run: &'a Recording,
     rig: Rig,
     opens: i64,
+    members: Members,
+    renumbering: Arc<Renumbering>,
     driver: Driver,
     model: Model,
 }
@@ -34,9 +38,11 @@ impl<'a> Session<'a> {
     /// Opens a pool that has just been formatted.
     pub fn open(run: &'a Recording, rig: Rig) -> Result<Self, String> {
         let options = OpenOptions { buffer: rig.buffer, ..open_options(run, 0) };
-        let pool = Pool::open(&run.devices()[..rig.members], &options).context("open")?;
-        let mut session =
-            Self { run, rig, opens: 0, driver: Driver::for_rig(pool, rig), model: Model::new() };
+        let members = Members::first(rig.members);
+        let (options, renumbering) = members.options(run, options);
+        let pool = Pool::open(&members.among(run.devices()), &options).context("open")?;
+        let (driver, model) = (Driver::for_rig(pool, rig), Model::new());
+        let mut session = Self { run, rig, opens: 0, members, renumbering, driver, model };
         session.compare().context("the new pool differs from the model")?;
         Ok(session)
     }
@@ -48,8 +54,14 @@ impl<'a> Session<'a> {
     /// Checks that `op` has the same outcome and the same effect on both.
     pub fn apply(&mut self, op: &Op) -> Result<(), String> {
         let found = match op {
-            Op::Reopen | Op::Kill | Op::Rollback(_) | Op::AddDevice | Op::EnlargeDevice => {
-                self.restart(op)?
+            Op::Reopen | Op::Kill | Op::Rollback(_) | Op::LoseMember(_) => self.restart(op)?,
+            Op::AddDevice
+            | Op::EnlargeDevice
+            | Op::Remirror
+            | Op::ReplaceMember(_)
+            | Op::BringBack(_) => {
+                self.change_devices(op).context(&format!("{op:?}"))?;
+                Ok(Answer::Done)
             }
             _ if self.rig.thread_per_op => {
                 let driver = &mut self.driver;
@@ -93,7 +105,37 @@ impl<'a> Session<'a> {
         let mut tree = self.model.tree();
         tree.0.retain(|path, _| !path.starts_with('#'));
         let capacity = self.pool().space().total_bytes;
-        State { tree, unsynced: self.model.unsynced(), members: self.rig.members, capacity }
+        State { tree, unsynced: self.model.unsynced(), members: self.members.clone(), capacity }
+    }
+
+    fn change_devices(&mut self, op: &Op) -> Result<(), PoolError> {
+        let (pool, spare) = (&self.driver.pool, self.rig.members);
+        let joining = |number: usize| {
+            self.renumbering.expect(number);
+            self.run.devices()[number].clone()
+        };
+        let replace = |member: usize, number: usize, force| {
+            let old = MemberName::Number(member + 1);
+            pool.replace_member(&Replacement { old, new: joining(number), force }, &mut |_, _| true)
+        };
+        let growth = Growth { force: true, ..Growth::default() };
+        match *op {
+            Op::AddDevice => {
+                pool.grow(&Growth { add: vec![joining(spare)], ..growth })?;
+                self.members.0.push(Some(spare));
+            }
+            Op::ReplaceMember(member) => {
+                assert_eq!(replace(member, spare, true)?.scrub.repaired, 0);
+                self.members.0[member] = Some(spare);
+            }
+            Op::BringBack(member) => {
+                assert_eq!(replace(member, member, false)?.scrub.repaired, 0);
+                self.members.0[member] = Some(member);
+            }
+            Op::Remirror => assert_eq!(pool.remirror(&mut |_, _| true)?.unmirrored_bytes, 0),
+            _ => pool.grow(&Growth { size: Some(2 * self.rig.member_size as u64), ..growth })?,
+        }
+        Ok(())
     }
 
     /// Stops the pool with its handles still open, does `op` to it, and opens it again.
@@ -109,25 +151,18 @@ impl<'a> Session<'a> {
 
         self.opens += 1;
         let options = OpenOptions { buffer: self.rig.buffer, ..open_options(self.run, self.opens) };
-        let (members, spares) = self.run.devices().split_at(self.rig.members);
-        let grow = |size, add| {
-            Pool::grow(members, &Growth { is_relative: false, size, add, force: true }, &options)
-        };
-        let mut outcome = Ok(Answer::Done);
-        match op {
-            Op::Rollback(name) if Pool::rollback(members, name.as_bytes(), &options).is_err() => {
-                outcome = Err(Errno(libc::EINVAL));
-            }
-            Op::AddDevice => {
-                grow(None, spares.to_vec()).context("adding a device")?;
-                self.rig.members += spares.len();
-            }
-            Op::EnlargeDevice => {
-                grow(Some(2 * self.rig.member_size as u64), vec![]).context("grow")?
-            }
-            _ => {}
+        if let Op::LoseMember(member) = op {
+            self.members.0[*member] = None;
         }
-        let pool = Pool::open(&self.run.devices()[..self.rig.members], &options);
+        let (options, renumbering) = self.members.options(self.run, options);
+        let (devices, mut outcome) = (self.members.among(self.run.devices()), Ok(Answer::Done));
+        if let Op::Rollback(name) = op
+            && Pool::rollback(&devices, name.as_bytes(), &options).is_err()
+        {
+            outcome = Err(Errno(libc::EINVAL));
+        }
+        let pool = Pool::open(&devices, &options);
+        self.renumbering = renumbering;
         self.driver = Driver::for_rig(pool.context("reopen")?, self.rig);
         Ok(outcome)
     }

@@ -147,7 +147,9 @@ impl Model {
             Op::Clean(path) | Op::Defrag(Some(path)) => _ = live.find(path)?,
             Op::Settle | Op::Defrag(None) => {}
             Op::Scrub => return Ok(Answer::Number(0)),
-            Op::Reopen | Op::Kill | Op::AddDevice | Op::EnlargeDevice => self.restart(),
+            Op::Reopen | Op::Kill | Op::LoseMember(_) => self.restart(),
+            Op::AddDevice | Op::EnlargeDevice | Op::Remirror => {}
+            Op::ReplaceMember(_) | Op::BringBack(_) => {}
         }
         Ok(Answer::Done)
     }

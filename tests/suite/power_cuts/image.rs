@@ -5,8 +5,9 @@ use pmfs_core::{Errno, Files, Kind, Node, Pool, WriteFlags};
 use pmfs_sim::{Machine, Recording, Search};
 
 use super::promise::Promise;
+use crate::harness::devices::Members;
 use crate::harness::op::{Data, new_inode};
-use crate::harness::rig::{Context, Rig, fsck, open_options};
+use crate::harness::rig::{Context, Rig, open_options};
 use crate::harness::tree::{Entry, Tree};
 
 /// Later than any open within a workload.
@@ -19,8 +20,9 @@ pub fn check(
     promise: Promise<'_>,
     second_cut: Search,
 ) -> Result<(), String> {
+    let prefers_earlier = machine.images().is_multiple_of(2);
     let (trace, outcome) = machine.record(|run| {
-        let (pool, members) = open(run, promise, NTH_OPEN)?;
+        let (pool, members) = open_either(run, promise, prefers_earlier)?;
         let recovered = Tree::observe(&pool)?;
         promise.check(&recovered)?;
         let trees = write_more(run, &pool, rig, recovered).context("after recovery")?;
@@ -28,23 +30,23 @@ pub fn check(
         Ok::<_, String>((trees, members))
     });
     let (trees, members) = outcome?;
-    let devices = &machine.devices()[..members];
-    fsck(devices).context("before recovery")?;
+    let devices = &machine.devices();
+    members.fsck(devices).context("before recovery")?;
 
     // Now fsck has a checkpoint, and so the pool's own idea of what is free, to hold against its walk.
     machine.branch(|machine| {
         machine.keep(&trace);
-        fsck(devices).context("after recovery, more writes and a clean close")
+        members.fsck(devices).context("after recovery, more writes and a clean close")
     })?;
 
     Ok(machine.cut_power(&trace, second_cut, |machine, marks| {
         let (_, outcome) = machine.record(|run| {
-            let (pool, members) = open(run, promise, NTH_OPEN + 1)?;
+            let pool = open(run, promise, members, NTH_OPEN + 1)?;
             let found = Tree::observe(&pool);
             pool.abandon();
-            found.map(|found| (found, members))
+            found
         });
-        let (found, members) = outcome?;
+        let found = outcome?;
         match marks.len().checked_sub(1) {
             None => promise.check(&found)?,
             Some(step) if trees.get(step + 1) == Some(&found) => {}
@@ -52,24 +54,45 @@ pub fn check(
                 trees[step].compare(&found).context("what was seen after recovery changed")?
             }
         }
-        fsck(&machine.devices()[..members])
+        members.fsck(devices)
     })?)
 }
 
-/// Opens the pool as it was before or after the operation in flight, which may add a device.
-fn open(run: &Recording, promise: Promise<'_>, nth: i64) -> Result<(Pool, usize), String> {
-    let states = promise.states();
-    let open = |members: usize| {
-        Pool::open(&run.devices()[..members], &open_options(run, nth)).map(|pool| (pool, members))
-    };
-    let (fewest, most) = (states[0].members, states[states.len() - 1].members);
-    let opened = open(most).or_else(|error| if fewest < most { open(fewest) } else { Err(error) });
-    let (pool, members) = opened.context("open")?;
-    let capacity = pool.space().total_bytes;
-    if !states.iter().any(|state| (state.members, state.capacity) == (members, capacity)) {
-        return Err(format!("the pool holds {capacity} bytes on {members} devices"));
+/// Opens the pool on the devices that it had before or after the operation in flight.
+fn open_either<'a>(
+    run: &Recording,
+    promise: Promise<'a>,
+    prefers_earlier: bool,
+) -> Result<(Pool, &'a Members), String> {
+    let mut choices: Vec<_> = promise.states().iter().map(|state| &state.members).collect();
+    choices.dedup();
+    if !prefers_earlier {
+        choices.reverse();
     }
-    Ok((pool, members))
+    let attempt = |members: &'a Members| {
+        members.open(run, open_options(run, NTH_OPEN)).map(|pool| (pool, members))
+    };
+    let opened = attempt(choices[0])
+        .or_else(|error| choices.get(1).map_or(Err(error), |other| attempt(other)));
+    let (pool, members) = opened.context("open")?;
+    require_capacity(&pool, promise, members).map(|()| (pool, members))
+}
+
+fn open(
+    run: &Recording,
+    promise: Promise<'_>,
+    members: &Members,
+    nth: i64,
+) -> Result<Pool, String> {
+    let pool = members.open(run, open_options(run, nth)).context("open")?;
+    require_capacity(&pool, promise, members).map(|()| pool)
+}
+
+fn require_capacity(pool: &Pool, promise: Promise<'_>, members: &Members) -> Result<(), String> {
+    let capacity = pool.space().total_bytes;
+    let is_known =
+        promise.states().iter().any(|it| (&it.members, it.capacity) == (members, capacity));
+    is_known.then_some(()).ok_or(format!("the pool holds {capacity} bytes on {members:?}"))
 }
 
 /// Creates one file and overwrites the start of another. Returns the tree before and after each, and

@@ -4,7 +4,7 @@ use std::thread;
 
 use pmfs_core::Barrier;
 
-use super::{Trial, Verdict, damage, formatting, random};
+use super::{Trial, Verdict, damage, devices, formatting, random};
 use crate::harness::search::announce;
 
 /// The campaign that should notice. A new kind of barrier does not compile until it has one.
@@ -14,6 +14,7 @@ fn prosecutor(barrier: Barrier) -> fn(Trial) -> Verdict {
             random::any_mix_of_operations_is_atomic
         }
         Barrier::CleanedLog | Barrier::HeadFirst => random::cleaning_changes_nothing,
+        Barrier::Journal => devices::degraded_writes,
         Barrier::Tombstone => random::unlinked_files_leave_nothing_behind,
         Barrier::Abort => random::transactions_are_all_or_nothing,
         Barrier::SuperblockFirst | Barrier::Checkpoint => {

@@ -3,6 +3,7 @@
 
 mod biased;
 mod damage;
+mod devices;
 mod exhaustive;
 mod formatting;
 mod gate;
@@ -152,6 +153,26 @@ fn a_link_that_a_killed_cleaner_replaced_survives_a_cut() {
 #[test]
 fn defragmenting_can_be_cut_at_any_point() {
     run("defragmenting_can_be_cut_at_any_point", 3, upkeep::defragmenting);
+}
+
+#[test]
+fn a_replacement_can_be_cut_at_any_point() {
+    run("a_replacement_can_be_cut_at_any_point", 1, devices::replacing);
+}
+
+#[test]
+fn moving_twins_can_be_cut_at_any_point() {
+    run("moving_twins_can_be_cut_at_any_point", 1, devices::remirroring);
+}
+
+#[test]
+fn a_mirror_that_lacks_a_member_keeps_its_promises() {
+    run("a_mirror_that_lacks_a_member_keeps_its_promises", 4, devices::degraded_writes);
+}
+
+#[test]
+fn marking_a_member_as_stale_can_be_cut_at_any_point() {
+    run("marking_a_member_as_stale_can_be_cut_at_any_point", 1, devices::losing_a_member);
 }
 
 #[test]

@@ -22,9 +22,9 @@ pub struct Promise<'a> {
     pub done: usize,
 }
 
-impl Promise<'_> {
+impl<'a> Promise<'a> {
     /// The states just before and just after the operation in flight.
-    pub fn states(&self) -> &[State] {
+    pub fn states(&self) -> &'a [State] {
         let states = &self.history.states;
         &states[self.done..states.len().min(self.done + 2)]
     }

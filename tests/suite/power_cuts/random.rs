@@ -20,7 +20,7 @@ fn cut(trial: Trial, rigs: &[Rig], mix: Mix, phrases: usize) -> Verdict {
     cut_after(trial, rigs, setup, ops(mix, phrases))
 }
 
-fn cut_after(trial: Trial, rigs: &[Rig], setup: Phrase, ops: Phrase) -> Verdict {
+pub fn cut_after(trial: Trial, rigs: &[Rig], setup: Phrase, ops: Phrase) -> Verdict {
     trial.on_each(rigs, |trial, rig| {
         trial.search(rig, workloads(setup.clone(), ops.clone()), |machine, workload| {
             workload.cut(machine, rig, EVERYWHERE, Search::Spot(1))
@@ -29,7 +29,7 @@ fn cut_after(trial: Trial, rigs: &[Rig], setup: Phrase, ops: Phrase) -> Verdict 
 }
 
 /// Everything but the bursts, whose many like operations would use up the quota.
-fn features() -> Mix {
+pub fn features() -> Mix {
     let rare =
         [attributes(), handles(), transactions(), snapshots(), cleaning(), maps(), restarts()];
     let common = [(5, writes()), (3, extents()), (5, names())];

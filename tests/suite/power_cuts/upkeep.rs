@@ -11,14 +11,10 @@ use proptest::prelude::*;
 use super::workload::{Workload, workloads};
 use super::{Trial, Verdict};
 use crate::harness::generate::{
-    Phrase, ageing, defrags, extents, just, long_logs, names, ops, snapshots, writes,
+    ageing, defrags, extents, in_order, just, long_logs, names, ops, snapshots, writes,
 };
 use crate::harness::op::Op;
 use crate::harness::rig::Rig;
-
-fn in_order(phrases: Vec<Phrase>) -> Phrase {
-    phrases.prop_map(|phrases| phrases.concat()).boxed()
-}
 
 /// A snapshot sees both inodes, so neither can be rewritten from DRAM.
 fn long_logs_being_cleaned() -> impl Strategy<Value = Workload> {

@@ -92,6 +92,7 @@ fn store(stage: &Stage) -> Result<Vec<Series>> {
     compare(pace(stage), contenders.into())
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would add a load to what is measured")]
 enum Writable<'a> {
     Pool(MapMut),
     Raw(&'a mut [u8], &'a Libpmem),

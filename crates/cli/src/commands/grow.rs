@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueHint};
-use pmfs_core::{Growth, OpenOptions, Pool, parse_size};
+use pmfs_core::{Growth, parse_size};
 
 use super::info;
 use crate::output::Format;
@@ -50,7 +50,9 @@ impl Grow {
             add: new_members(&self.add),
             force: self.force,
         };
-        self.pool.patience.retry(|| Pool::grow(&devices, &growth, &OpenOptions::default()))?;
+        let pool = self.pool.open(crate::target::Access::Write)?;
+        pool.grow(&growth)?;
+        pool.close()?;
 
         devices.extend(growth.add);
         info::outline(&devices, self.format)

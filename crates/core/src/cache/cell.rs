@@ -160,6 +160,10 @@ impl Pins {
         self.0.fetch_add(1, Relaxed);
     }
 
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
     /// Tells whether that was an orphan's last pin.
     #[inline]
     pub fn unpin(&self, count: u64) -> bool {
@@ -189,6 +193,10 @@ impl Pins {
             true => self.0.fetch_or(WATCHED, SeqCst),
             false => self.0.fetch_and(!WATCHED, SeqCst),
         };
+    }
+
+    pub fn is_orphan(&self) -> bool {
+        self.0.load(Acquire) & ORPHAN != 0
     }
 
     pub fn is_deleted(&self) -> bool {

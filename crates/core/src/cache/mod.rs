@@ -8,7 +8,7 @@ mod views;
 pub use cell::{Cell, CellGuard, Hint, PATIENCE, Pins};
 
 use crate::error::{Attempt, Errno, Result, rarely, require};
-use crate::format::{Epoch, Head};
+use crate::format::{Epoch, Head, Page};
 use crate::inode::{Detail, Inode, Replay, Timeline};
 use crate::log::{self, Commits, Reader, Slot};
 use crate::media::{prefetch, prefetch_all};
@@ -61,6 +61,33 @@ impl Cache {
             snapshot_readers: RwLock::default(),
             budget: Budget::new(budget),
         }
+    }
+
+    /// For a pool that has grown to so many pages.
+    pub fn lengthen(&self, pages: u32) {
+        self.table.lengthen(pages);
+    }
+
+    /// The blocks of slots in which an inode is loaded, pinned or just deleted.
+    pub fn blocks_in_use(&self) -> Vec<Page> {
+        let mut blocks: Vec<_> = self.space.slots().groups().map(|it| it.group.block()).collect();
+        blocks.dedup();
+        blocks.retain(|&block| self.table.has_pins(block));
+        blocks
+    }
+
+    /// The inodes that only pins keep in being.
+    pub fn orphans_in(&self, blocks: &[Page]) -> Vec<u64> {
+        let inodes = blocks.iter().flat_map(|&block| inodes_of(block));
+        inodes.filter(|&ino| self.pins_if_any(ino).is_some_and(Pins::is_orphan)).collect()
+    }
+
+    /// The pins of an inode that need not be loaded, while nothing else uses the pool.
+    pub fn install_pins(&self, ino: u64) -> Option<&Pins> {
+        if self.table.pins(ino).is_none() && self.table.covers(ino) {
+            self.table.install_pins(block_of(ino));
+        }
+        self.table.pins(ino)
     }
 
     pub fn timeline(&self) -> Arc<Timeline> {

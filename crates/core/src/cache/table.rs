@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 use super::cell::{Cell, Pins};
+use crate::current::Growing;
 use crate::format::{BLOCK_PAGES, BLOCK_SLOTS, INO_BITS, Page, SLOT_SIZE, slot_address, slot_ino};
 use parking_lot::Mutex;
 use std::alloc::{self, Layout};
@@ -30,7 +31,7 @@ struct Block {
 
 pub struct Table {
     /// For each place at which a block could lie.
-    blocks: Box<[Block]>,
+    blocks: Growing<Block>,
     arrays: Mutex<Arrays>,
 }
 
@@ -44,9 +45,13 @@ struct Arrays {
 
 impl Table {
     pub fn new(pages: u32) -> Table {
-        let places = (pages / BLOCK_PAGES) as usize;
-        let blocks = <[Block]>::new_box_zeroed_with_elems(places).expect("out of memory");
+        let blocks = Growing::new(empty_blocks((pages / BLOCK_PAGES) as usize));
         Table { blocks, arrays: Mutex::default() }
+    }
+
+    /// For a pool that has grown to so many pages.
+    pub fn lengthen(&self, pages: u32) {
+        self.blocks.lengthen((pages / BLOCK_PAGES) as usize, empty_blocks);
     }
 
     /// `None` unless `ino` is the number of a place in the pool.
@@ -77,7 +82,19 @@ impl Table {
     }
 
     fn block(&self, first: Page) -> &Block {
-        &self.blocks[(first.0 / BLOCK_PAGES) as usize]
+        self.blocks.get((first.0 / BLOCK_PAGES) as usize).expect("it lies in the pool")
+    }
+
+    pub fn has_pins(&self, first: Page) -> bool {
+        !self.block(first).pins.load(Acquire).is_null()
+    }
+
+    /// Gives a block its counts, if it has none.
+    pub fn install_pins(&self, first: Page) {
+        let (block, mut arrays) = (self.block(first), self.arrays.lock());
+        if block.pins.load(Relaxed).is_null() {
+            block.pins.store(arrays.pins.take(), Release);
+        }
     }
 
     /// Gives a block its cells, and tells whether it had none.
@@ -114,6 +131,10 @@ impl Table {
     pub fn installed(&self) -> usize {
         self.arrays.lock().installed.len()
     }
+}
+
+fn empty_blocks(count: usize) -> Box<[Block]> {
+    <[Block]>::new_box_zeroed_with_elems(count).expect("out of memory")
 }
 
 /// The numbers of a block's slots.

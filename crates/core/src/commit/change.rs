@@ -141,6 +141,8 @@ impl<'a> Change<'a> {
         Commit {
             is_transaction: context.is_transaction(),
             leaves_notices: context.store.leaves_notices(context.role),
+            // Only the write-back that precedes an operation spends promised pages.
+            is_decisive: !context.role.is_the_pools_own() && self.reserve != Reserve::Promised,
             store: context.store,
             lane: context.lane.as_mut().expect("it has just been taken"),
             held: context.locks.held_mut(),

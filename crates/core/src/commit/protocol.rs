@@ -17,6 +17,7 @@ use super::context::Guard;
 use super::lane::Segments;
 use super::released::Released;
 use super::{Lane, Notice, Store};
+use crate::Receipt;
 use crate::error::{Attempt, Result, Stop, rarely};
 use crate::format::{SLOT_SIZE, flag};
 use crate::inode::Origin;
@@ -38,6 +39,8 @@ pub(super) struct Commit<'c, 'a, E> {
     pub losses_retired: usize,
     pub is_transaction: bool,
     pub leaves_notices: bool,
+    /// It is what makes a caller's operation happen.
+    pub is_decisive: bool,
 }
 
 /// Proof that the entries are durable.
@@ -66,6 +69,9 @@ impl<E: Entries> Commit<'_, '_, E> {
         }
         let mut segments = Segments::new();
         let logs = self.reserve(&mut segments)?;
+        if let Some(keeper) = self.store.volume.keeper().filter(|_| self.is_decisive) {
+            keeper.committing(self.receipt());
+        }
 
         let panic_guard = PanicGuard(media);
         let revision = self.last_log().revision();
@@ -113,6 +119,13 @@ impl<E: Entries> Commit<'_, '_, E> {
     fn has_log_in_pages(&self) -> bool {
         let log = |index| &self.held[self.entries.drafted(index).target as usize].1.inode().log;
         (0..self.entries.len()).any(|index| !log(index).segments().is_empty())
+    }
+
+    #[inline(always)]
+    fn receipt(&self) -> Receipt {
+        let first = &self.held[self.entries.drafted(0).target as usize].1;
+        let created = self.held.iter().find(|(_, guard)| guard.is_new).map(|(ino, _)| *ino);
+        Receipt { stamp: self.lane.stamp.0 + 1, outcome: created.unwrap_or(first.inode().size()) }
     }
 
     /// Takes the segments that the logs will spill into, and returns how many logs take part.

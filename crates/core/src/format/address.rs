@@ -1,6 +1,7 @@
 //! Places in the pool.
 
 use super::PAGE_SIZE;
+use serde::{Deserialize, Serialize};
 use std::ops::{Add, Range};
 
 /// A byte of the pool. Addresses run through the superblock's spans in order.
@@ -24,7 +25,9 @@ impl Add<usize> for Address {
 }
 
 /// A page of the pool, by number.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Default)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Default, Serialize, Deserialize,
+)]
 pub struct Page(pub u32);
 
 impl Page {
@@ -51,7 +54,7 @@ impl Add<u32> for Page {
 }
 
 /// Consecutive pages.
-#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub first: Page,
     pub count: u32,

@@ -8,13 +8,14 @@ mod catalog;
 mod checkpoint;
 mod entry;
 mod faults;
+mod journal;
 mod lane;
 mod opener;
 mod slot;
 mod superblock;
 
 pub use {address::*, catalog::*, checkpoint::*, entry::*, faults::*};
-pub use {lane::*, opener::*, slot::*, superblock::*};
+pub use {journal::*, lane::*, opener::*, slot::*, superblock::*};
 
 pub const LINE_SIZE: usize = 64;
 /// The unit of allocation and of data checksums.

@@ -37,6 +37,12 @@ pub struct Group {
 }
 
 impl Group {
+    /// The first page of its block.
+    #[inline]
+    pub fn block(self) -> Page {
+        Page(self.pages.first.0 / BLOCK_PAGES * BLOCK_PAGES)
+    }
+
     /// Whether both copies fill a block, as they must without `feature::SHORT_GROUPS`.
     pub fn fills_blocks(self) -> bool {
         self.pages.count == BLOCK_PAGES && self.mirror.0.is_multiple_of(BLOCK_PAGES)

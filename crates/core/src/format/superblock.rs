@@ -48,7 +48,11 @@ on_media!(Superblock, PAGE_SIZE, {
     checkpoint: CheckpointRoot,
     /// UTF-8, padded with zeros.
     label: [u8; 64],
-    reserved: [u8; 24],
+    /// A bit for each member that has missed writes, and the last version that it should have.
+    /// A device that is still being filled has its own bit set.
+    stale_members: U64,
+    stale_since: U64,
+    reserved: [u8; 8],
     members: [Member; MAX_MEMBERS],
     spans: [Span; MAX_SPANS],
     zones: [Zone; MAX_ZONES],
@@ -84,7 +88,8 @@ on_media!(
     first_chunk: U32,
     chunks: U32,
     role: U32,
-    reserved: U32,
+    /// One while it has moved, and has not been filled from its counterpart yet.
+    is_stale: U32,
     /// For an allocatable zone, where its first page's twin or parity strip lies.
     partner: U64,
 });
@@ -97,7 +102,9 @@ pub mod feature {
     pub const PARTIAL_CLEANING: u64 = 2;
     /// Log segments may lie in the spare pages of the home chunks.
     pub const SPARE_PAGES: u64 = 4;
-    pub const KNOWN: u64 = SHORT_GROUPS | PARTIAL_CLEANING | SPARE_PAGES;
+    /// A member or a zone is stale, and the journal is in use. It is cleared when neither is so.
+    pub const STALE_PARTS: u64 = 8;
+    pub const KNOWN: u64 = SHORT_GROUPS | PARTIAL_CLEANING | SPARE_PAGES | STALE_PARTS;
 }
 
 /// The values of `Zone::role`.
@@ -134,6 +141,18 @@ impl Superblock {
 
     pub fn zones(&self) -> &[Zone] {
         &self.zones[..MAX_ZONES.min(self.zone_count.get() as usize)]
+    }
+
+    pub fn is_stale(&self, member: usize) -> bool {
+        member < MAX_MEMBERS && self.stale_members.get() >> member & 1 == 1
+    }
+
+    pub fn has_stale_zones(&self) -> bool {
+        self.zones().iter().any(|zone| zone.is_stale != 0)
+    }
+
+    pub fn has_stale_parts(&self) -> bool {
+        self.stale_members != 0 || self.has_stale_zones()
     }
 
     /// The bytes of a member that the pool uses.

@@ -5,15 +5,14 @@ use super::{Contents, Op, Writer, placement};
 use crate::Node;
 use crate::commit::{Held, Notice};
 use crate::error::{Attempt, Errno, Result, require};
-use crate::format::{PAGE, PAGE_SIZE, Run, SAME_TIME};
+use crate::format::{PAGE, PAGE_SIZE, Page, Run, SAME_TIME};
 use crate::inode::{Inode, PageRef, State};
 use crate::media::{Barrier, Window};
 use crate::space::Reserve;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// Who else may map the pages of a writable map.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Sharing {
     /// Nobody.
     Exclusive,
@@ -24,12 +23,12 @@ pub enum Sharing {
 }
 
 /// The pages of a file that are stored to in place. It keeps the file pinned.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Lease {
     pub node: Node,
     pub pages: Range<u64>,
     sharing: Sharing,
-    pub holder: Option<Arc<str>>,
+    pub holder: Option<String>,
 }
 
 impl Lease {
@@ -68,13 +67,21 @@ pub fn arrange(op: &mut Op<'_>, node: Node, offset: u64, len: u64) -> Attempt<()
     lay_out(op, held, mappable_pages(op.inode(held), offset, len)?, None)
 }
 
+/// What a writable map is asked for.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub node: Node,
+    pub offset: u64,
+    pub len: u64,
+    pub sharing: Sharing,
+    pub holder: Option<&'a str>,
+}
+
+/// Fails with `EBUSY` unless `admit` accepts every page.
 pub fn lease(
     op: &mut Op<'_>,
-    node: Node,
-    offset: u64,
-    len: u64,
-    sharing: Sharing,
-    holder: Option<&str>,
+    Request { node, offset, len, sharing, holder }: Request<'_>,
+    admit: &mut dyn FnMut(Page) -> bool,
 ) -> Attempt<(Window, Lease)> {
     let held = op.lock(node)?;
     let pages = match sharing {
@@ -84,19 +91,29 @@ pub fn lease(
     let new = without(pages.clone(), leased(op.inode(held)).to_vec());
     require(new.is_empty() || sharing != Sharing::Joining, Errno::EOPNOTSUPP)?;
     let holes = holes(op, held, pages.clone())?;
-    let window = open_window(op, held, pages.clone(), &new, sharing).inspect_err(|_| {
+    let window = open_window(op, held, pages.clone(), &new, sharing, admit).inspect_err(|_| {
         // If even that fails, the file still reads the same.
         _ = restore_holes(op, held, &holes);
     })?;
 
-    let holder = holder.map(Arc::from);
-    let lease = Lease { node: op.node(held), pages: pages.clone(), sharing, holder };
+    let lease = Lease { node: op.node(held), pages, sharing, holder: holder.map(String::from) };
+    begin(op, held, &lease).map(|()| (window, lease))
+}
+
+/// Takes up a predecessor's lease, and returns its pages.
+pub fn resume(op: &mut Op<'_>, lease: &Lease) -> Attempt<Vec<Page>> {
+    let held = op.lock(lease.node)?;
+    begin(op, held, lease)?;
+    Ok(op.inode(held).file()?.pages.range(lease.pages.clone()).map(|(_, it)| it.page).collect())
+}
+
+fn begin(op: &mut Op<'_>, held: Held, lease: &Lease) -> Attempt<()> {
     // Whoever stops changes, or takes a snapshot, waits for the lanes and then looks for leases.
     op.context.lane()?;
     op.fs.leases().push(lease.clone());
-    op.context.inode_mut(held).extras_mut().leases.push(pages);
-    op.fs.store.cache().pins(node.ino).pin();
-    Ok((window, lease))
+    op.context.inode_mut(held).extras_mut().leases.push(lease.pages.clone());
+    op.fs.store.cache().pins(lease.node.ino).pin();
+    Ok(())
 }
 
 fn leased(inode: &Inode) -> &[Range<u64>] {
@@ -192,9 +209,11 @@ fn open_window(
     pages: Range<u64>,
     new: &[Range<u64>],
     sharing: Sharing,
+    admit: &mut dyn FnMut(Page) -> bool,
 ) -> Attempt<Window> {
     new.iter().try_for_each(|pages| lay_out(op, held, pages.clone(), Some(sharing)))?;
     let refs: Vec<_> = op.inode(held).file()?.pages.range(pages).collect();
+    require(refs.iter().all(|(_, page)| admit(page.page)), Errno::EBUSY)?;
     let runs: Vec<_> = refs.iter().map(|(_, page)| Run::single(page.page)).collect();
     let window = op.fs.store.volume().media.window(&runs, true)?;
     let mut writer = Writer::of(op, held, SAME_TIME, 0);
@@ -259,7 +278,12 @@ fn lay_out_part(
     // An unwritten page is no one else's, and can be zeroed where it is.
     let usable = |index: u64| {
         let page = contents.file.pages.get(index).filter(|page| !volume.is_page_lost(page.page))?;
-        (page.is_unwritten() || contents.is_sound(index) && is_private(&page)).then_some(page)
+        // A read-only map verifies what it shows, later.
+        let is_right = || match exclusive {
+            true => contents.sound_page(index).is_some() && is_private(&page),
+            false => contents.whole_page(index).is_some(),
+        };
+        (page.is_unwritten() || is_right()).then_some(page)
     };
     let found: Option<Vec<PageRef>> = pages.clone().map(usable).collect();
     let is_placed = found.as_ref().is_some_and(|found| {
@@ -307,7 +331,9 @@ pub fn protect(op: &mut Op<'_>, node: Node, pages: Range<u64>, time: i64) -> Att
     for (index, PageRef { page, .. }) in refs {
         let crc = volume.media.read_page(page, &mut bytes, Some(page + 1));
         // What is lost must go on failing, rather than read as the zeros that stand in for it.
-        if !volume.is_lost(page.address(), PAGE_SIZE) {
+        if volume.is_missing(page) {
+            writer.record(index, State::Written.record(page, !crc));
+        } else if !volume.is_lost(page.address(), PAGE_SIZE) {
             writer.change().store_redundancy(page, &bytes);
             writer.record(index, State::Written.record(page, crc));
         }
@@ -317,11 +343,17 @@ pub fn protect(op: &mut Op<'_>, node: Node, pages: Range<u64>, time: i64) -> Att
     op.publish()
 }
 
-/// Protects what was mapped for writing when the pool crashed.
-pub fn protect_after_crash(op: &mut Op<'_>, node: Node) -> Attempt<()> {
+/// Makes the stores to a file's unprotected pages durable, whichever process has made them.
+pub fn adopt_stores(op: &mut Op<'_>, node: Node) -> Attempt<Held> {
     let (volume, held) = (op.fs.store.volume(), op.lock(node)?);
     let unprotected = op.inode(held).page_refs().filter(|page| page.state() == State::Unprotected);
     unprotected.for_each(|page| volume.adopt(page.page.address(), PAGE_SIZE));
-    volume.fence(Barrier::Adopt)?;
-    protect(op, node, 0..u64::MAX, SAME_TIME)
+    Ok(volume.fence(Barrier::Adopt).map(|()| held)?)
+}
+
+/// Protects what was mapped for writing when the pool crashed, and is no longer.
+pub fn protect_after_crash(op: &mut Op<'_>, node: Node) -> Attempt<()> {
+    let held = adopt_stores(op, node)?;
+    let unleased = without(0..u64::MAX, leased(op.inode(held)).to_vec());
+    unleased.into_iter().try_for_each(|pages| protect(op, node, pages, SAME_TIME))
 }

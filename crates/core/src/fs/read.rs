@@ -176,7 +176,8 @@ impl<'a> Contents<'a> {
             }
             Some((PageRef { page, .. }, State::Unprotected)) => {
                 volume.media.read_changing(page, bytes);
-                if volume.is_lost(page.address(), PAGE_SIZE) {
+                // Its twin has not followed the map's stores.
+                if volume.is_lost(page.address(), PAGE_SIZE) || volume.is_missing(page) {
                     return Err(self.lost(index, Some(page)));
                 }
             }
@@ -220,17 +221,21 @@ impl<'a> Contents<'a> {
         }
     }
 
-    /// Whether the page at `index` lies in the pool with exactly the file's bytes.
-    pub fn is_sound(&self, index: u64) -> bool {
-        let (volume, is_buffered) =
-            (self.volume, self.inode.dirty().is_some_and(|dirty| dirty.page(index).is_some()));
-        self.file.pages.get(index).is_some_and(|page| {
+    /// The page that should have exactly the file's bytes at `index`.
+    pub fn whole_page(&self, index: u64) -> Option<PageRef> {
+        let is_buffered = self.inode.dirty().is_some_and(|dirty| dirty.page(index).is_some());
+        self.file.pages.get(index).filter(|page| {
             page.state() == State::Written
                 && !(is_buffered
                     || self.file.is_patched(index)
-                    || volume.is_lost(page.page.address(), PAGE_SIZE))
-                && volume.checksum(page.page) == page.crc
+                    || self.volume.is_lost(page.page.address(), PAGE_SIZE))
         })
+    }
+
+    /// The same, if it has them.
+    pub fn sound_page(&self, index: u64) -> Option<Page> {
+        let PageRef { page, crc, .. } = self.whole_page(index)?;
+        (self.volume.checksum(page) == crc).then_some(page)
     }
 
     /// The first page from `index` on that holds data.

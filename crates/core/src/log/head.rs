@@ -2,7 +2,6 @@
 
 use crate::error::Result;
 use crate::format::*;
-use crate::media::Barrier;
 use crate::volume::Volume;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -61,8 +60,6 @@ impl Slot {
 }
 
 /// Gives each slot a new version of its head, which says what the given head says.
-///
-/// One copy is written, fenced, and only then the other: under one fence both could tear.
 pub fn replace_heads(volume: &Volume, heads: &[(Slot, Head)]) -> Result<()> {
     let versioned = |&(slot, head): &(Slot, Head)| {
         let copies = slot.copies(volume);
@@ -74,12 +71,7 @@ pub fn replace_heads(volume: &Volume, heads: &[(Slot, Head)]) -> Result<()> {
         let version = current.map_or(0, |current| current.version.get()).wrapping_add(1);
         let mut head = Head { version: version.into(), ..head };
         head.check = head.expected_check(volume.key, slot.ino).into();
-        (head, order)
+        JournalLine::new(order, zerocopy::transmute!(head))
     };
-    let writes: Vec<_> = heads.iter().map(versioned).collect();
-    for (turn, why) in [Barrier::HeadFirst, Barrier::HeadSecond].into_iter().enumerate() {
-        writes.iter().for_each(|(head, order)| volume.write(order[turn], head.as_bytes()));
-        volume.fence(why)?;
-    }
-    Ok(())
+    volume.replace_lines(&heads.iter().map(versioned).collect::<Vec<_>>())
 }

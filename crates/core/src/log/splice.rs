@@ -235,10 +235,6 @@ impl Log {
         let ([first, second], identity) = self.locate(ino, place);
         let mut line = link_to(next);
         heading.sign(&mut line, volume.key, identity, first);
-        for (copy, why) in [(second, Barrier::HeadFirst), (first, Barrier::HeadSecond)] {
-            volume.write(copy, &line);
-            volume.fence(why)?;
-        }
-        Ok(())
+        volume.replace_lines(&[JournalLine::new([second, first], line)])
     }
 }

@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fmt, sync::Arc, thread};
 
@@ -36,16 +37,29 @@ impl fmt::Display for Device {
 
 /// How a device is opened.
 #[derive(Clone, Copy)]
-pub enum Access {
+pub enum Access<'a> {
     /// Without a lock, to see whose it is.
     Peek,
     /// Shared with other readers. Waits this long for a writer to leave.
     Read(Duration),
     /// Alone. Waits this long for the others to leave.
     Write(Duration),
+    /// In place of a writer that may not have exited yet, and whose locks are among these.
+    Inherit(&'a [File]),
 }
 
 impl Device {
+    pub(crate) fn path(&self) -> Option<PathBuf> {
+        match self {
+            Device::Path(path) => Some(path.clone()),
+            Device::Memory(_) => None,
+        }
+    }
+
+    pub(crate) fn is_dax(&self) -> bool {
+        self.path().and_then(|path| dax_of(&fs::metadata(path).ok()?)).is_some()
+    }
+
     /// Whether both name the same storage, under whatever names.
     pub(crate) fn is(&self, other: &Device) -> bool {
         let identity = |path: &Path| {
@@ -61,7 +75,7 @@ impl Device {
         }
     }
 
-    pub(crate) fn open(&self, access: Access) -> Result<Region, PoolError> {
+    pub(crate) fn open(&self, access: Access<'_>) -> Result<Region, PoolError> {
         let path = match self {
             Device::Memory(memory) => return Ok(Region::over_memory(memory)),
             Device::Path(path) => path,
@@ -77,17 +91,21 @@ impl Device {
             }
             found => found.map_err(cannot_open)?,
         };
-        let dax =
-            metadata.file_type().is_char_device().then(|| Dax::find(metadata.rdev())).flatten();
+        let dax = dax_of(&metadata);
         if dax.is_none() && !metadata.is_file() {
             refuse!(Invalid, "{self} is neither a dax device nor a regular file");
         }
-        let writable = matches!(access, Access::Write(_));
+        let writable = matches!(access, Access::Write(_) | Access::Inherit(_));
         let file = File::options().read(true).write(writable).open(path).map_err(cannot_open)?;
 
         // A lock on a device node misses other nodes of the device; one in sysfs does not.
         let lock = dax.as_ref().and_then(|dax| File::open(dax.directory()).ok());
         let lock = lock.map_or_else(|| file.try_clone(), Ok).map_err(cannot_open)?;
+        let inherited = match access {
+            Access::Inherit(locks) => locks.iter().find(|other| os::is_same_file(other, &lock)),
+            _ => None,
+        };
+        let lock = inherited.map_or(Ok(lock), File::try_clone).map_err(cannot_open)?;
         let is_locked = self.lock(&lock, access)?;
         if let (true, Access::Write(patience)) = (is_locked, access) {
             self.wait_until_unmapped(&file, patience)?;
@@ -102,7 +120,8 @@ impl Device {
         };
         let granule = dax.as_ref().map_or(PAGE_SIZE, |dax| dax.alignment() as usize);
         let placement = Placement { writable, synchronous: backing == Backing::FsDax };
-        let opened = Arc::new(Opened { file, lock, dax, granule, placement });
+        let is_kept = inherited.is_some().into();
+        let opened = Arc::new(Opened { file, lock, is_kept, dax, granule, placement });
         let absolute = Device::Path(std::path::absolute(path).map_err(cannot_open)?);
         let mut region = Region::new(absolute, backing, hardware);
         region.map(&opened)?;
@@ -120,13 +139,14 @@ impl Device {
     }
 
     /// Tells whether it got the lock in time.
-    fn lock(&self, file: &File, access: Access) -> Result<bool, PoolError> {
+    fn lock(&self, file: &File, access: Access<'_>) -> Result<bool, PoolError> {
         let start = Instant::now();
         loop {
             let (attempt, patience) = match access {
                 Access::Peek => return Ok(true),
                 Access::Read(patience) => (file.try_lock_shared(), patience),
                 Access::Write(patience) => (file.try_lock(), patience),
+                Access::Inherit(_) => (file.try_lock(), Duration::ZERO),
             };
             match attempt {
                 Ok(()) => return Ok(true),
@@ -175,6 +195,10 @@ impl Device {
     }
 }
 
+fn dax_of(file: &fs::Metadata) -> Option<Dax> {
+    file.file_type().is_char_device().then(|| Dax::find(file.rdev()))?
+}
+
 fn backing_of(file: &File) -> std::io::Result<Backing> {
     Ok(if os::host_file_system(file)?.kind == HostKind::Memory {
         Backing::Tmpfs
@@ -189,6 +213,8 @@ fn backing_of(file: &File) -> std::io::Result<Backing> {
 pub struct Opened {
     pub file: File,
     pub lock: File,
+    /// A keeper has the same lock, for a successor.
+    pub is_kept: AtomicBool,
     pub dax: Option<Dax>,
     /// The least that can be mapped, and that a fault takes away.
     pub granule: usize,

@@ -21,7 +21,7 @@ use std::{io, mem, ptr};
 
 const MAX_WATCHES: usize = 2048;
 /// After this many losses the whole mapping is given up, until the pool is opened again.
-const MAX_LOSSES: usize = 255;
+pub const MAX_LOSSES: usize = 255;
 /// A noted loss is its offset, which is page-aligned, plus this and the logarithm of its length.
 const POISON: u64 = 64;
 

@@ -8,7 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hardware {
     /// The NVDIMMs, if there are any.
     regions: Vec<NdRegion>,

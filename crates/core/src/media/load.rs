@@ -17,10 +17,10 @@ impl Media {
     /// Copies bytes out. What is missing or lost reads as zeros, which no checksum accepts.
     #[inline]
     pub fn read(&self, from: Address, buffer: &mut [u8]) {
-        let Some(Spot { region, device, offset }) = self.find(from) else { return buffer.fill(0) };
+        let Some(Spot { region, offset }) = self.find(from) else { return buffer.fill(0) };
         region.read(offset, buffer);
         if let Some(tap) = &self.tap {
-            tap.load(device, offset, buffer.len());
+            tap.load(region.number, offset, buffer.len());
         }
     }
 
@@ -63,12 +63,12 @@ impl Media {
     /// The page, if all of it can be loaded directly.
     #[inline]
     fn loadable(&self, page: Page) -> Option<*const u8> {
-        let Spot { region, device, offset } = self.find(page.address())?;
+        let Spot { region, offset } = self.find(page.address())?;
         if region.listed_in(&(offset..offset + PAGE_SIZE as u64)).is_some() {
             return None;
         }
         if let Some(tap) = &self.tap {
-            tap.load(device, offset, PAGE_SIZE);
+            tap.load(region.number, offset, PAGE_SIZE);
         }
         Some(region.at(offset, PAGE_SIZE))
     }

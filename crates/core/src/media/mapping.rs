@@ -75,6 +75,21 @@ impl AddressSpace {
         offset: u64,
         how: Placement,
     ) -> io::Result<()> {
+        // SAFETY: `&mut self` shows that nothing borrows from the range.
+        unsafe { self.place_in_use(range, file, offset, how) }
+    }
+
+    /// The same while threads may be loading and storing there.
+    ///
+    /// # Safety
+    /// No reference may point into `range`.
+    pub unsafe fn place_in_use(
+        &self,
+        range: Range<usize>,
+        file: &File,
+        offset: u64,
+        how: Placement,
+    ) -> io::Result<()> {
         assert!(range.end <= self.len);
         let protection = libc::PROT_READ | if how.writable { libc::PROT_WRITE } else { 0 };
         let sharing = match how.synchronous {
@@ -82,7 +97,7 @@ impl AddressSpace {
             false => libc::MAP_SHARED,
         };
         let (at, flags) = (self.base.wrapping_add(range.start).cast(), sharing | libc::MAP_FIXED);
-        // SAFETY: the range is ours, and `&mut self` shows that nothing borrows from it.
+        // SAFETY: the range is ours, and the caller vouches that nothing borrows from it.
         let placed = unsafe {
             libc::mmap(at, range.len(), protection, flags, file.as_raw_fd(), offset as _)
         };

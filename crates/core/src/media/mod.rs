@@ -10,6 +10,7 @@ mod fault;
 mod frame;
 mod hardware;
 mod load;
+mod map;
 mod mapping;
 mod mark;
 mod memory;
@@ -18,6 +19,7 @@ mod plan;
 mod region;
 mod rescue;
 mod routine;
+mod shadow;
 mod store;
 mod sysfs;
 mod tap;
@@ -30,24 +32,30 @@ pub use cpu::prefetch;
 pub use device::{Access, Device};
 pub use frame::Frame;
 pub use load::prefetch_all;
-pub use mark::Mark;
+pub use map::{Arrangement, Stretch};
+pub use mark::{Mark, MarkRecord};
 pub use memory::Memory;
 pub use picture::Picture;
 pub use plan::{Placed, Plan};
 pub use region::Region;
 pub use routine::Routine;
+pub use shadow::Filled;
 pub use store::{InfallibleFence, flush};
 pub use tap::{Barrier, Tap};
 pub use tenancy::Vacancy;
 pub use window::Window;
 
+use crate::current::Current;
 use crate::error::{PoolError, Result, refuse};
 use crate::format::{Address, LINE_SIZE, PAGE_SIZE, STRIP_SIZE};
+use crate::os;
+use map::{Map, Spot};
+use parking_lot::Mutex;
+use std::fs::File;
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, Weak};
 
 const CHECKED: &str = "addresses are checked when they are read from the pool";
 
@@ -64,63 +72,21 @@ pub struct Aligned<T = PageBytes>(pub T);
 #[repr(C, align(64))]
 pub struct Line([u8; crate::format::LINE_SIZE]);
 
-/// Pool addresses that lie at `offset` of one device. A missing member has no device.
-pub struct Stretch {
-    pub addresses: Range<u64>,
-    pub device: Option<usize>,
-    pub offset: u64,
-}
-
 pub struct Media {
-    regions: Vec<Region>,
-    stretches: Vec<Stretch>,
-    /// The first stretch, which in most pools is the only one, and needs no search.
-    first: Prefix,
-    /// How many ranges the kernel lists as bad.
-    listed: usize,
+    map: Current<Map>,
     routine: Routine,
     code: routine::Code,
     tap: Option<Arc<dyn Tap>>,
-    needs_msync: bool,
     /// Why durability can no longer be promised.
     failure: OnceLock<String>,
-    token: Token,
-}
-
-/// A word on the medium that keeps this value until another process takes the pool over.
-struct Token {
-    word: *const AtomicU64,
-    value: u64,
-}
-
-// SAFETY: it only repeats a part of a `Region`.
-unsafe impl Send for Token {}
-// SAFETY: as above.
-unsafe impl Sync for Token {}
-
-/// The pool's addresses from zero to `len`, in a region's mapping.
-struct Prefix {
-    base: *mut u8,
-    len: u64,
-}
-
-// SAFETY: it only repeats a part of a `Region`.
-unsafe impl Send for Prefix {}
-// SAFETY: as above.
-unsafe impl Sync for Prefix {}
-
-/// Where an address lies.
-#[derive(Clone, Copy)]
-struct Spot<'a> {
-    region: &'a Region,
-    device: usize,
-    offset: u64,
+    shadow_locks: shadow::PageLocks,
+    /// The other nodes of its devices on which there are marks.
+    lookouts: Mutex<Vec<Weak<File>>>,
 }
 
 impl Media {
-    /// Until [`Media::arrange`], the regions can be reached only by device and offset.
     pub fn new(
-        regions: Vec<Region>,
+        arrangement: Arrangement,
         routine: Option<Routine>,
         tap: Option<Arc<dyn Tap>>,
     ) -> Result<Media, PoolError> {
@@ -132,43 +98,28 @@ impl Media {
                 Routine::best()
             );
         };
-        let needs_msync = regions.iter().any(|region| region.method == Durability::Msync);
-        static UNCLAIMED: AtomicU64 = AtomicU64::new(0);
-        let tenancy = regions.iter().find_map(|region| region.tenancy.as_ref());
-        let (word, value) = tenancy.map_or((&UNCLAIMED, 0), tenancy::Tenancy::token);
-        let (token, failure) = (Token { word, value }, OnceLock::new());
-        let listed = regions.iter().map(Region::listed).sum();
-        let (stretches, first) = (Vec::new(), Prefix { base: ptr::null_mut(), len: 0 });
-        Ok(Media {
-            regions,
-            stretches,
-            first,
-            listed,
-            routine,
-            code,
-            tap,
-            needs_msync,
-            failure,
-            token,
-        })
+        let map = Current::new(Map::new(arrangement, None, tap.is_some()));
+        let (failure, shadow_locks, lookouts) = Default::default();
+        Ok(Media { map, routine, code, tap, failure, shadow_locks, lookouts })
     }
 
-    pub fn arrange(&mut self, stretches: Vec<Stretch>) {
-        self.stretches = stretches;
-        if let (Some(Spot { region, offset, .. }), [first, ..]) =
-            (self.find(Address(0)), &*self.stretches)
-        {
-            let len = first.addresses.end.min(region.len().saturating_sub(offset));
-            self.first = Prefix { base: region.at(offset.min(region.len()), len as usize), len };
-        }
+    /// When it returns, every store has either landed or will be made again in the new way.
+    pub fn rearrange(&self, arrangement: Arrangement) {
+        let earlier = &*self.map;
+        self.map.replace(Map::new(arrangement, Some(earlier), self.tap.is_some()));
+        earlier.is_watched.store(true, SeqCst);
+        os::register_for_barrier();
+        os::barrier_on_all_threads();
     }
 
-    pub fn regions(&self) -> &[Region] {
-        &self.regions
+    /// One for each device.
+    pub fn regions(&self) -> &[Arc<Region>] {
+        &self.map.arrangement.devices
     }
 
-    pub fn into_regions(self) -> Vec<Region> {
-        self.regions
+    /// Sets up the page tables of every mapping, for as long as `go_on` says so.
+    pub fn prefault(&self, mut go_on: impl FnMut() -> bool) {
+        self.map.regions.iter().for_each(|region| region.prefault(0, &mut go_on));
     }
 
     pub fn routine(&self) -> Routine {
@@ -176,16 +127,12 @@ impl Media {
     }
 
     pub fn durability(&self) -> Durability {
-        self.regions.iter().map(Region::durability).max().unwrap_or(Durability::Process)
+        self.regions().iter().map(|region| region.durability()).max().unwrap_or(Durability::Process)
     }
 
-    /// `None` in a missing member, and outside the pool.
     #[inline]
     fn find(&self, address: Address) -> Option<Spot<'_>> {
-        let stretch = self.stretches.iter().find(|stretch| address.0 < stretch.addresses.end)?;
-        let (device, offset) =
-            (stretch.device?, stretch.offset + address.0 - stretch.addresses.start);
-        Some(Spot { region: &self.regions[device], device, offset })
+        self.map.find(address)
     }
 
     #[inline]
@@ -193,34 +140,37 @@ impl Media {
         self.find(address).expect(CHECKED)
     }
 
-    /// A pointer to `len` bytes. `None` in a missing member, and outside the pool.
     #[inline(always)]
     fn reach(&self, address: Address, len: usize) -> Option<*mut u8> {
-        match address.0.checked_add(len as u64) {
-            Some(end) if end <= self.first.len => {
-                Some(self.first.base.wrapping_add(address.0 as usize))
-            }
-            _ => self.search(address, len),
-        }
+        self.map.reach(address, len)
     }
 
-    #[inline(never)]
-    fn search(&self, address: Address, len: usize) -> Option<*mut u8> {
-        self.find(address).map(|spot| spot.region.at(spot.offset, len))
+    /// A device that has broken down and that the pool can do without, and what happened to it.
+    #[inline(always)]
+    pub fn casualty(&self) -> Option<(&Region, &str)> {
+        fault::has_happened().then(|| self.find_casualty())?
+    }
+
+    #[cold]
+    fn find_casualty(&self) -> Option<(&Region, &str)> {
+        let map = &*self.map;
+        let region = map.regions.iter().find(|region| map.is_casualty(region))?;
+        Some((region, region.breakdown()?))
     }
 
     /// How many ranges are known to be bad. It only rises.
     #[inline]
     pub fn losses(&self) -> usize {
-        if fault::has_happened() { self.count_losses() } else { self.listed }
+        if fault::has_happened() { self.count_losses() } else { self.map.listed }
     }
 
     #[cold]
     fn count_losses(&self) -> usize {
-        self.regions.iter().map(Region::losses).sum()
+        let map = &*self.map;
+        map.past_losses + map.regions.iter().map(|region| region.losses()).sum::<usize>()
     }
 
-    /// The addresses that cannot be used, missing members aside.
+    /// The addresses that cannot be used, missing members and casualties aside.
     pub fn lost(&self) -> impl Iterator<Item = Range<Address>> {
         self.addresses_of(Region::lost)
     }
@@ -234,13 +184,17 @@ impl Media {
         &'a self,
         bytes_of: fn(&'a Region) -> Bytes,
     ) -> impl Iterator<Item = Range<Address>> {
-        self.stretches.iter().flat_map(move |stretch| {
+        let map = &*self.map;
+        map.arrangement.stretches.iter().flat_map(move |stretch| {
             let Range { start, end } = stretch.addresses;
             let address =
                 move |at: u64| Address(end.min(start + at.saturating_sub(stretch.offset)));
-            let bytes =
-                stretch.device.into_iter().flat_map(move |device| bytes_of(&self.regions[device]));
+            let region = stretch.region.as_deref();
+            let bytes: Vec<_> = region.into_iter().flat_map(bytes_of).collect();
+            let counts = region.is_some_and(|region| !map.is_casualty(region));
             bytes
+                .into_iter()
+                .filter(move |_| counts)
                 .map(move |bytes| address(bytes.start)..address(bytes.end))
                 .filter(|range| !range.is_empty())
         })

@@ -38,7 +38,7 @@ impl Picture {
 
     /// Shows `run` from page `position` on, if its device can be mapped so. Tells whether it did.
     pub fn show(&mut self, media: &Media, position: usize, run: Run) -> Result<bool> {
-        let Some(Spot { region, device, offset }) = media.find(run.first.address()) else {
+        let Some(Spot { region, offset }) = media.find(run.first.address()) else {
             return Ok(false);
         };
         let start = self.lead + position * PAGE_SIZE;
@@ -48,7 +48,7 @@ impl Picture {
         if !fits || self.space.placed.len() == MAX_PLACEMENTS {
             return Ok(false);
         }
-        region.place(&mut self.space, start..start + len, (device, offset), false)?;
+        media.place(&mut self.space, start..start + len, Spot { region, offset }, false)?;
         Ok(true)
     }
 

@@ -4,23 +4,29 @@
 
 use super::device::Opened;
 use super::hardware::Hardware;
-use super::mapping::{AddressSpace, HUGE_PAGE, Placement};
+use super::mapping::HUGE_PAGE;
 use super::rescue::Rescued;
 use super::tenancy::{Record, Tenancy};
 use super::view::{Purpose, View};
-use super::{Backing, Device, Durability, Memory, Placed};
+use super::{Backing, Device, Durability, Memory, fault};
 use crate::PoolError;
 use crate::format::{OPENER_OFFSET, Opener, PAGE_SIZE};
-use crate::os::Process;
+use crate::os::{self, Process};
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{io, ptr};
 
+/// A device that has failed to give so many pages, other than for poison, is given up.
+const MOST_FAULTS: usize = 8;
+
 pub struct Region {
     pub device: Device,
+    /// Its device's place in the order in which the pool was given them.
+    pub number: usize,
     pub backing: Backing,
     /// How its stores are made durable, as far as the `hardware` goes.
     pub method: Durability,
@@ -36,8 +42,12 @@ pub struct Region {
     lending_view: OnceLock<Option<View>>,
     /// By the offset of their granules.
     rescued: Mutex<BTreeMap<u64, Rescued>>,
+    breakdown: OnceLock<String>,
+    /// How many faults it had had when it last looked at the device.
+    faults_examined: AtomicUsize,
     process: Process,
     is_attached: AtomicBool,
+    is_released: AtomicBool,
 }
 
 // SAFETY: `base` stays valid for as long as the region lives, on any thread.
@@ -58,6 +68,7 @@ impl Region {
         };
         Region {
             device,
+            number: 0,
             backing,
             method,
             hardware,
@@ -69,7 +80,10 @@ impl Region {
             lending_view: OnceLock::new(),
             rescued: Mutex::default(),
             process: Process::current(),
+            breakdown: OnceLock::new(),
+            faults_examined: 0.into(),
             is_attached: false.into(),
+            is_released: false.into(),
         }
     }
 
@@ -102,6 +116,18 @@ impl Region {
         };
         opened.reserve(&self.device, self.backing, len)?;
         if len > self.len { self.map(&opened) } else { Ok(()) }
+    }
+
+    /// A second mapping of the device, once that has `len` bytes. It holds no lock of its own.
+    pub fn lengthened(&self, len: u64) -> Result<Region, PoolError> {
+        let mut longer = Region::new(self.device.clone(), self.backing, self.hardware.clone());
+        (longer.number, longer.method, longer.is_released) =
+            (self.number, self.method, true.into());
+        if let Some(opened) = self.opened() {
+            opened.reserve(&self.device, self.backing, len)?;
+            longer.map(opened)?;
+        }
+        Ok(longer)
     }
 
     pub fn len(&self) -> u64 {
@@ -168,7 +194,7 @@ impl Region {
     pub(super) fn is_lost(&self, bytes: Range<u64>) -> bool {
         let overlaps = |lost: Range<u64>| lost.start < bytes.end && bytes.start < lost.end;
         self.listed_in(&bytes).is_some()
-            || super::fault::has_happened()
+            || fault::has_happened()
                 && self
                     .view
                     .iter()
@@ -249,18 +275,52 @@ impl Region {
         rescued
     }
 
-    /// Why it must not be written any more, if that is so.
-    pub(super) fn failure(&self) -> Option<String> {
-        let device = &self.device;
-        if self.tenancy.as_ref().is_some_and(Tenancy::is_ousted) {
-            Some(format!("another process has taken {device} over"))
-        } else if self.view.as_ref()?.watch.has_refused_a_store() {
-            Some(format!(
-                "the file system under {device} refused a store, as it does when it is full"
-            ))
-        } else {
-            None
+    /// Says so if another process has taken it over.
+    pub(super) fn ouster(&self) -> Option<String> {
+        let is_ousted = self.tenancy.as_ref()?.is_ousted();
+        is_ousted.then(|| format!("another process has taken {} over", self.device))
+    }
+
+    /// Says so if a store has gone nowhere.
+    pub(super) fn refusal(&self) -> Option<String> {
+        self.view.as_ref()?.watch.has_refused_a_store().then(|| {
+            format!(
+                "the file system under {} refused a store, as it does when it is full",
+                self.device
+            )
+        })
+    }
+
+    /// Why the device as a whole is of no more use, if that is so.
+    pub fn breakdown(&self) -> Option<&str> {
+        if self.breakdown.get().is_none()
+            && let Some(reason) = self.refusal().or_else(|| self.examine_faults())
+        {
+            self.break_down(reason);
         }
+        self.breakdown.get().map(String::as_str)
+    }
+
+    fn examine_faults(&self) -> Option<String> {
+        let (view, device) = (self.view.as_ref()?, &self.device);
+        let count = view.watch.count();
+        if self.faults_examined.load(Relaxed) == count {
+            return None;
+        } else if !view.opened.len().is_ok_and(|len| len >= self.len) {
+            return Some(format!("{device} has gone, or has been cut short"));
+        } else if count > fault::MAX_LOSSES
+            || view.watch.losses().filter(|loss| !loss.is_poison).count() >= MOST_FAULTS
+        {
+            return Some(format!("{device} cannot be read"));
+        }
+        self.faults_examined.store(count, Relaxed);
+        None
+    }
+
+    /// Notes that the device is of no more use.
+    pub fn break_down(&self, reason: String) {
+        _ = self.breakdown.set(reason);
+        fault::announce();
     }
 
     pub fn msync(&self) -> io::Result<()> {
@@ -270,14 +330,16 @@ impl Region {
         }
     }
 
-    /// Prefaults a huge page at a time, for as long as `go_on` says so.
-    pub fn prefault(&self, mut go_on: impl FnMut() -> bool) {
+    /// Prefaults from an offset on, a huge page at a time, for as long as `go_on` says so.
+    pub fn prefault(&self, from: u64, mut go_on: impl FnMut() -> bool) {
         // On a disk it would read, and dirty, the whole file.
         let Some(view) = self.view.as_ref().filter(|_| self.backing != Backing::Disk) else {
             return;
         };
         let len = self.len as usize;
-        for start in (0..len).step_by(HUGE_PAGE).take_while(|_| go_on()) {
+        for start in
+            (from as usize / HUGE_PAGE * HUGE_PAGE..len).step_by(HUGE_PAGE).take_while(|_| go_on())
+        {
             view.space.prefault(start..len.min(start + HUGE_PAGE), self.backing == Backing::Tmpfs);
         }
     }
@@ -291,19 +353,30 @@ impl Region {
         self.view.as_ref().map(|view| &view.opened)
     }
 
-    /// Maps the bytes at `offset` once more, over `range` of `space`. Its number is `device`.
-    pub(super) fn place(
-        &self,
-        space: &mut AddressSpace,
-        range: Range<usize>,
-        (device, offset): (usize, u64),
-        writable: bool,
-    ) -> io::Result<()> {
-        let opened = self.opened().ok_or(io::ErrorKind::Unsupported)?;
-        let how = Placement { writable, ..opened.placement };
-        space.place(range.clone(), &opened.file, offset, how)?;
-        space.placed.push(Placed { range, device, offset, is_synchronous: how.synchronous });
-        Ok(())
+    /// The descriptor that carries its lock.
+    pub fn lock(&self) -> Option<&File> {
+        self.opened().map(|opened| &opened.lock)
+    }
+
+    /// Says whether its lock is a keeper's, and must outlast it.
+    pub fn set_kept(&self, is_kept: bool) {
+        self.opened().inspect(|opened| opened.is_kept.store(is_kept, Relaxed));
+    }
+
+    /// Lets go of a device whose bytes `successor` now has. The addresses cannot be
+    /// unmapped, since a thread may have looked one up just before. So they show the successor.
+    pub fn give_way_to(&self, successor: &Region) -> io::Result<()> {
+        self.release(false);
+        let Some((view, theirs)) = self.view.as_ref().zip(successor.opened()) else {
+            return Ok(());
+        };
+        for view in self.lending_view.get().into_iter().flatten().chain([&**view]) {
+            // SAFETY: a member is replaced only while nothing of it is lent, and its record is closed.
+            unsafe { view.redirect(theirs) }?;
+        }
+        [&view.opened.file, &view.opened.lock]
+            .into_iter()
+            .try_for_each(|file| os::redirect(file, &theirs.file))
     }
 
     /// Lets others open it. Closing the file alone would leave it locked by a forked child.
@@ -314,9 +387,13 @@ impl Region {
         {
             memory.detach();
         }
-        if let Some(view) = self.view.as_ref().filter(|_| self.process.is_current()) {
+        let Some(opened) = self.opened().filter(|_| self.process.is_current()) else { return };
+        if self.is_released.swap(true, Relaxed) {
+        } else if opened.is_kept.load(Relaxed) {
+            self.tenancy.iter().for_each(Tenancy::leave_to_successor);
+        } else {
             self.tenancy.iter().for_each(Tenancy::end);
-            _ = view.opened.lock.unlock();
+            _ = opened.lock.unlock();
         }
     }
 }

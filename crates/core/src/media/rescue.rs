@@ -74,6 +74,7 @@ mod tests {
             lock: file.try_clone().unwrap(),
             file,
             dax: None,
+            is_kept: false.into(),
             granule: HUGE_PAGE,
             placement: Placement { writable: false, synchronous: false },
         });

@@ -1,10 +1,11 @@
 //! Stores. They are non-temporal and of whole lines, so that a fence alone makes them durable.
 
-use super::{Barrier, CHECKED, Durability, Media, PageBytes, Region, Spot, Tap, cpu, fault};
-use crate::error::{Errno, Result, require};
+use super::{Barrier, CHECKED, Durability, Map, Media, PageBytes, Region, Spot, cpu, fault};
+use crate::error::{Errno, Result, rarely, require};
 use crate::format::{Address, LINE_SIZE, Page};
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
 
 /// Inlined, a panic's arguments would be spilled to the stack ahead of every store.
 #[cold]
@@ -37,28 +38,35 @@ impl InfallibleFence<'_> {
 }
 
 impl Media {
-    /// Has `store` put `bytes` at an address, which is a multiple of `align`, and tells the tap.
+    /// Has `store` put `bytes` at an address, which is a multiple of `align`.
     #[inline(always)]
-    fn store<R>(
-        &self,
-        to: Address,
-        bytes: &[u8],
-        align: usize,
-        store: impl FnOnce(*mut u8) -> R,
-    ) -> R {
+    fn store<R>(&self, to: Address, bytes: &[u8], align: usize, store: impl Fn(*mut u8) -> R) -> R {
         let is_aligned = |pointer: &*mut u8| (pointer.addr() | bytes.len()).is_multiple_of(align);
-        let Some(pointer) = self.reach(to, bytes.len()).filter(is_aligned) else { stray_store() };
-        let outcome = store(pointer);
-        if let Some(tap) = &self.tap {
-            self.tell(&**tap, to, bytes, align < LINE_SIZE);
+        loop {
+            let map = &*self.map;
+            let Some(pointer) = map.reach(to, bytes.len()).filter(is_aligned) else {
+                stray_store()
+            };
+            let outcome = store(pointer);
+            // The other half of this barrier is in `rearrange`.
+            compiler_fence(SeqCst);
+            if !rarely(map.is_watched.load(Relaxed))
+                || self.follow_up(map, to, bytes, align < LINE_SIZE)
+            {
+                return outcome;
+            }
         }
-        outcome
     }
 
+    /// Shows a store to the tap and to the shadow. False if its map is no longer the pool's.
     #[inline(never)]
-    fn tell(&self, tap: &dyn Tap, to: Address, bytes: &[u8], is_cached: bool) {
-        let Spot { device, offset, .. } = self.spot(to);
-        tap.store(device, offset, bytes, is_cached);
+    fn follow_up(&self, map: &Map, to: Address, bytes: &[u8], is_cached: bool) -> bool {
+        if let Some((tap, Spot { region, offset })) = self.tap.as_ref().zip(map.find(to)) {
+            tap.store(region.number, offset, bytes, is_cached);
+        }
+        self.repeat_in_shadow(map, to, bytes.len());
+        compiler_fence(SeqCst);
+        ptr::eq(map, &*self.map)
     }
 
     /// Stores whole lines. They are durable after this thread's next fence.
@@ -70,13 +78,13 @@ impl Media {
         })
     }
 
-    pub fn stream_to_device(&self, device: usize, offset: u64, lines: &[u8]) {
+    pub fn stream_to_device(&self, region: &Region, offset: u64, lines: &[u8]) {
         assert!((offset as usize | lines.len()).is_multiple_of(LINE_SIZE));
-        let to = self.regions[device].at(offset, lines.len());
+        let to = region.at(offset, lines.len());
         // SAFETY: `at` checked the range, and it is whole lines.
         unsafe { (self.code.stream)(to, lines.as_ptr(), lines.len()) };
         if let Some(tap) = &self.tap {
-            tap.store(device, offset, lines, false);
+            tap.store(region.number, offset, lines, false);
         }
     }
 
@@ -99,18 +107,17 @@ impl Media {
     }
 
     pub fn flush(&self, address: Address, len: usize, why: Barrier) {
-        let Spot { device, offset, .. } = self.spot(address);
-        self.flush_device(device, offset, len, why);
+        let Spot { region, offset } = self.spot(address);
+        self.flush_device(region, offset, len, why);
     }
 
-    pub fn flush_device(&self, device: usize, offset: u64, len: usize, why: Barrier) {
-        let region = &self.regions[device];
+    pub fn flush_device(&self, region: &Region, offset: u64, len: usize, why: Barrier) {
         if region.method != Durability::Fence {
             // SAFETY: `at` checks the range.
             unsafe { cpu::flush(region.at(offset, len), len) };
         }
         if let Some(tap) = &self.tap {
-            tap.flush(device, offset, len, why);
+            tap.flush(region.number, offset, len, why);
         }
     }
 
@@ -118,7 +125,7 @@ impl Media {
     #[inline(always)]
     pub fn fence(&self, why: Barrier) -> Result<()> {
         InfallibleFence(self).fence(why);
-        if self.needs_msync {
+        if self.needs_msync() {
             self.msync()?;
         }
         require(!self.has_failed(), Errno::EIO)
@@ -127,21 +134,28 @@ impl Media {
     /// For a caller that has stored its entries. `None` if their fence may fail.
     #[inline(always)]
     pub fn infallible_fence(&self) -> Option<InfallibleFence<'_>> {
-        (!self.needs_msync && !self.has_failed()).then_some(InfallibleFence(self))
+        let is_sure = !self.needs_msync() && !self.has_failed() && self.casualty().is_none();
+        is_sure.then_some(InfallibleFence(self))
     }
 
     #[inline]
     pub fn needs_msync(&self) -> bool {
-        self.needs_msync
+        self.map.needs_msync
     }
 
     /// Writes disk files back, whatever the durability in force.
     pub fn msync(&self) -> Result<()> {
-        self.regions.iter().try_for_each(|region| {
-            region
-                .msync()
-                .map_err(|error| self.fail(&format!("cannot write {}: {error}", region.device)))
-        })
+        let map = &*self.map;
+        let shadow = map.arrangement.shadows.first().and_then(|shadow| shadow.region.as_ref());
+        for region in map.regions.iter().chain(shadow) {
+            let Err(error) = region.msync() else { continue };
+            let reason = format!("cannot write {}: {error}", region.device);
+            if !map.can_do_without(region) {
+                return Err(self.fail(&reason));
+            }
+            region.break_down(reason);
+        }
+        Ok(())
     }
 
     /// Gives up on durability, which makes the pool read-only.
@@ -156,8 +170,7 @@ impl Media {
     /// A forked child must not ask: it lacks the mappings.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        // SAFETY: the word lies in a region of this media, or is static.
-        let is_ours = unsafe { &*self.token.word }.load(Relaxed) == self.token.value;
+        let is_ours = self.map.has_token();
         self.failure.get().is_some()
             || (!is_ours || fault::has_happened()) && self.failure().is_some()
     }
@@ -165,7 +178,11 @@ impl Media {
     /// Why nothing may be written any more.
     #[cold]
     pub fn failure(&self) -> Option<&str> {
-        if let Some(reason) = self.regions.iter().find_map(Region::failure) {
+        let map = &*self.map;
+        let failure = |region: &Region| {
+            region.ouster().or_else(|| region.refusal().filter(|_| !map.can_do_without(region)))
+        };
+        if let Some(reason) = map.regions.iter().find_map(|region| failure(region)) {
             self.fail(&reason);
         }
         self.failure.get().map(String::as_str)

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 const SECTOR: u64 = 512;
 
 /// The directory of a region: NVDIMMs that are interleaved as one.
+#[derive(Clone)]
 pub struct NdRegion(PathBuf);
 
 impl NdRegion {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 /// Sees all traffic to the medium, on the thread that causes it, just after it happened.
 ///
-/// `device` indexes the devices as the caller listed them.
+/// `device` indexes the devices as the caller listed them, and then those that joined in use.
 pub trait Tap: Send + Sync + Debug {
     /// Non-temporal stores of whole lines or, if `cached`, ordinary ones.
     fn store(&self, _device: usize, _offset: u64, _bytes: &[u8], _cached: bool) {}
@@ -42,6 +42,8 @@ barriers! {
     HeadFirst,
     /// The other copy, before the old log is freed.
     HeadSecond,
+    /// Where there is no other copy: the journal, before the head or link, and its erasure.
+    Journal,
     /// Dead inodes' heads are gone, before their slots and logs are reused.
     Tombstone,
     /// A failed operation's stores have landed, before another thread gets its pages.
@@ -52,7 +54,7 @@ barriers! {
     SuperblockSecond,
     /// An old pool's superblocks are gone, before mkfs overwrites its contents.
     Invalidate,
-    /// What mkfs or grow prepared, before a superblock points to it.
+    /// What mkfs, grow or replace prepared, before a superblock points to it.
     Format,
     /// The checkpoint and the lanes' words, before the superblock points to them.
     Checkpoint,

@@ -258,11 +258,20 @@ impl Tenancy {
     }
 
     pub fn end(&self) {
+        self.stop(true);
+    }
+
+    /// Keeps the record open, so that whoever cannot see the lock waits for a heartbeat.
+    pub fn leave_to_successor(&self) {
+        self.stop(false);
+    }
+
+    fn stop(&self, closes: bool) {
         if !self.process.is_current() {
             return;
         }
         let mut has_ended = self.shared.has_ended.lock();
-        if !std::mem::replace(&mut *has_ended, true) && self.shared.verify().is_some() {
+        if !std::mem::replace(&mut *has_ended, true) && closes && self.shared.verify().is_some() {
             self.shared.record.write(0, &self.shared.farewell);
         }
         drop(has_ended);

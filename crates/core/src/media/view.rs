@@ -42,6 +42,16 @@ impl View {
         Ok(View { watch, space, len, opened: opened.clone() })
     }
 
+    /// Shows another device in place of its own. What lies past that one's end is never touched.
+    ///
+    /// # Safety
+    /// Nothing may borrow from it.
+    pub unsafe fn redirect(&self, to: &Opened) -> io::Result<()> {
+        let len = self.len / to.granule * to.granule;
+        // SAFETY: the caller vouches for that.
+        unsafe { self.space.place_in_use(0..len, &to.file, 0, to.placement) }
+    }
+
     /// The `count` words at `offset`. Panics if they lie outside, or are not aligned.
     pub fn words(&self, offset: usize, count: usize) -> &[AtomicU64] {
         assert!(offset.is_multiple_of(8) && offset + 8 * count <= self.len);

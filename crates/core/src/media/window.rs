@@ -1,10 +1,10 @@
 //! Pages of the pool, seen as one contiguous slice.
 #![allow(unsafe_code)]
 
-use super::mapping::{AddressSpace, HUGE_PAGE};
-use super::{Barrier, Media, Plan, Spot, cpu};
+use super::mapping::{AddressSpace, HUGE_PAGE, Placement};
+use super::{Barrier, Media, Placed, Plan, Spot, cpu};
 use crate::error::{Errno, Result, require};
-use crate::format::{LINE_SIZE, PAGE_SIZE, Run};
+use crate::format::{Address, LINE_SIZE, PAGE_SIZE, Run};
 use crate::{Durability, Tap};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -12,8 +12,7 @@ use std::ptr::{self, NonNull};
 /// A run of pages, and where it lies in the window.
 struct Pane {
     bytes: Range<usize>,
-    device: usize,
-    offset: u64,
+    address: Address,
 }
 
 pub struct Window {
@@ -32,24 +31,26 @@ unsafe impl Sync for Window {}
 impl Media {
     /// The unit in which runs can be joined into a window; `None` if only one run can be shown.
     pub fn window_granule(&self) -> Option<usize> {
-        self.regions.iter().try_fold(PAGE_SIZE, |unit, region| Some(unit.max(region.granule()?)))
+        self.regions().iter().try_fold(PAGE_SIZE, |unit, region| Some(unit.max(region.granule()?)))
     }
 
     /// Joins `runs`. They must meet at multiples of [`Media::window_granule`].
     pub fn window(&self, runs: &[Run], writable: bool) -> Result<Window> {
         let mut panes: Vec<Pane> = Vec::new();
         for run in runs {
-            let Spot { device, offset, .. } = self.find(run.first.address()).ok_or(Errno::EIO)?;
-            let len = run.count as usize * PAGE_SIZE;
+            let (address, len) = (run.first.address(), run.count as usize * PAGE_SIZE);
+            let spot = self.find(address).ok_or(Errno::EIO)?;
+            let leads_here = |pane: &Pane| {
+                let Spot { region, offset } = self.spot(pane.address);
+                ptr::eq(region, spot.region) && offset + pane.bytes.len() as u64 == spot.offset
+            };
             match panes.last_mut() {
-                Some(last)
-                    if (last.device, last.offset + last.bytes.len() as u64) == (device, offset) =>
-                {
+                Some(last) if leads_here(last) => {
                     last.bytes.end += len;
                 }
                 last => {
                     let start = last.map_or(0, |last| last.bytes.end);
-                    panes.push(Pane { bytes: start..start + len, device, offset });
+                    panes.push(Pane { bytes: start..start + len, address });
                 }
             }
         }
@@ -58,10 +59,11 @@ impl Media {
             Some(granule) => self.map_panes(&panes, granule, writable)?,
             None => {
                 require(panes.len() == 1, Errno::EOPNOTSUPP)?;
-                (self.regions[first.device].at(first.offset, first.bytes.len()), None)
+                let Spot { region, offset } = self.spot(first.address);
+                (region.at(offset, first.bytes.len()), None)
             }
         };
-        let needs_flush = self.regions.iter().any(|region| region.method != Durability::Fence);
+        let needs_flush = self.regions().iter().any(|region| region.method != Durability::Fence);
         Ok(Window { base: NonNull::new(base).ok_or(Errno::ENOMEM)?, panes, space, needs_flush })
     }
 
@@ -73,21 +75,37 @@ impl Media {
     ) -> Result<(*mut u8, Option<AddressSpace>)> {
         // Start as far into a huge page as the first run does, so that huge pages can be used.
         let alignment = granule.max(HUGE_PAGE);
-        let lead = panes[0].offset as usize % alignment;
+        let lead = self.spot(panes[0].address).offset as usize % alignment;
         let len = (lead + panes[panes.len() - 1].bytes.end).next_multiple_of(granule);
         let mut space = AddressSpace::reserve(len, alignment)?;
         for (index, pane) in panes.iter().enumerate() {
-            let (start, slack) = (lead + pane.bytes.start, pane.offset as usize % granule);
+            let Spot { region, offset } = self.spot(pane.address);
+            let (start, slack) = (lead + pane.bytes.start, offset as usize % granule);
             require(start % granule == slack && (index == 0 || slack == 0), Errno::EOPNOTSUPP)?;
             let range = start - slack..(lead + pane.bytes.end).next_multiple_of(granule);
-            let region = &self.regions[pane.device];
-            let from = (pane.device, pane.offset - slack as u64);
-            region.place(&mut space, range.clone(), from, writable)?;
+            let from = Spot { region, offset: offset - slack as u64 };
+            self.place(&mut space, range.clone(), from, writable)?;
             if region.backing != super::Backing::Disk {
                 space.prefault(range, false);
             }
         }
         Ok((space.base().wrapping_add(lead), Some(space)))
+    }
+
+    /// Maps the bytes at a spot once more, over `range` of `space`.
+    pub(super) fn place(
+        &self,
+        space: &mut AddressSpace,
+        range: Range<usize>,
+        Spot { region, offset }: Spot<'_>,
+        writable: bool,
+    ) -> Result<()> {
+        let opened = region.opened().ok_or(Errno::EOPNOTSUPP)?;
+        let device = self.map.position_of(region).ok_or(Errno::EIO)?;
+        let how = Placement { writable, ..opened.placement };
+        space.place(range.clone(), &opened.file, offset, how)?;
+        space.placed.push(Placed { range, device, offset, is_synchronous: how.synchronous });
+        Ok(())
     }
 }
 
@@ -163,12 +181,13 @@ impl Window {
         for pane in &self.panes {
             let part = range.start.max(pane.bytes.start)..range.end.min(pane.bytes.end);
             if !part.is_empty() {
-                let offset = pane.offset + (part.start - pane.bytes.start) as u64;
+                let Spot { region, offset } = media.spot(pane.address);
+                let offset = offset + (part.start - pane.bytes.start) as u64;
                 let mut bytes = vec![0; part.len()];
-                media.regions[pane.device].read(offset, &mut bytes);
-                tap.store(pane.device, offset, &bytes, cached);
+                region.read(offset, &mut bytes);
+                tap.store(region.number, offset, &bytes, cached);
                 if cached {
-                    tap.flush(pane.device, offset, part.len(), Barrier::MapPersist);
+                    tap.flush(region.number, offset, part.len(), Barrier::MapPersist);
                 }
             }
         }

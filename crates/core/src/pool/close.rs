@@ -36,7 +36,7 @@ impl Shared {
         if volume.require_open().is_err() {
             return Ok(());
         }
-        self.loans.close()?;
+        self.loans.all.shut(0)?;
         let drained = shutdown::stop_changes(engine);
         jobs.stop(engine);
         let written = if volume.may_write() {
@@ -50,8 +50,8 @@ impl Shared {
         drained.and(written).and(require(!has_failed, Errno::EIO))
     }
 
-    fn release_devices(&self) {
-        let is_lent = self.loans.any();
+    pub(super) fn release_devices(&self) {
+        let is_lent = self.loans.all.is_occupied();
         self.engine.volume().media.regions().iter().for_each(|region| region.release(is_lent));
     }
 }

@@ -1,13 +1,13 @@
 //! Formatting. The old superblocks are erased first, and the new ones written last.
 
 use super::FormatOptions;
-use super::enlist::{Random, enlist, invalidate, reserve, with_new_files};
+use super::devices::enlist::{Random, enlist, invalidate, reserve, with_new_files};
 use crate::error::{PoolError, Result, refuse};
 use crate::format::*;
 use crate::log::{Draft, Entry, Heading, Log, Slot};
-use crate::media::{Access, Barrier, Media, Vacancy};
-use crate::volume::{Volume, members};
-use crate::{Device, Kind, Pool, os};
+use crate::media::{Access, Barrier, Vacancy};
+use crate::volume::{Shape, Volume, members};
+use crate::{Device, Kind, OpenOptions, Pool, os};
 use zerocopy::FromZeros;
 
 impl Pool {
@@ -59,9 +59,9 @@ impl Pool {
             superblock.homes[1] = second_home.into();
             reserve(&mut regions, &additions, options.size)?;
             vacancy.claim(&mut regions)?;
-            let media = Media::new(regions, None, options.tap.clone())?;
-            let volume =
-                Volume::assemble(media, superblock, (0..devices.len()).map(Some).collect())?;
+            let device_of: Vec<_> = (0..devices.len()).map(Some).collect();
+            let tapped = OpenOptions { tap: options.tap.clone(), ..OpenOptions::default() };
+            let volume = Volume::assemble(Shape::new(superblock, regions, &device_of), &tapped)?;
             write_empty_pool(&volume, options)
                 .map_err(|errno| PoolError::io(format_args!("format {}", devices[0]), errno))
         })
@@ -69,7 +69,7 @@ impl Pool {
 }
 
 fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
-    (0..volume.device_of.len()).for_each(|device| invalidate(volume, device, 0));
+    volume.media.regions().iter().for_each(|region| invalidate(volume, region, |_| true));
     volume.fence(Barrier::Invalidate)?;
 
     for lane in 0..volume.superblock.lanes.get() {
@@ -78,6 +78,7 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
     }
     for home in volume.layout.homes {
         volume.write(home + FAULTS_OFFSET, &[0; LINE_SIZE]);
+        volume.write(home + JOURNAL_OFFSET, &[0; LINE_SIZE]);
     }
     let (uid, gid) = options.owner.unwrap_or_else(os::owner);
     let time = if options.seed.is_some() { 0 } else { os::coarse_time() };
@@ -100,5 +101,5 @@ fn write_empty_pool(volume: &Volume, options: &FormatOptions) -> Result<()> {
         let lines = draft.lines_mut(draft.entries[0]);
         Log::in_slot(slot, ino).append(volume, ino, lines, Heading::ALONE, || None);
     }
-    volume.publish_after(Barrier::Format, volume.superblock).map(drop)
+    volume.update(Barrier::Format, |_| {}).map(drop)
 }

@@ -1,9 +1,8 @@
 //! The handle to an open pool.
 
 mod close;
-mod enlist;
+mod devices;
 mod files;
-mod grow;
 mod map;
 mod mkfs;
 mod mounted;
@@ -11,6 +10,7 @@ mod open;
 mod operations;
 mod options;
 mod report;
+mod succession;
 mod transaction;
 
 #[cfg(test)]
@@ -18,10 +18,11 @@ mod commit_tests;
 #[cfg(test)]
 mod identity_tests;
 
+pub use devices::{RemirrorReport, ReplaceReport};
 pub use files::Files;
 pub use map::{Borrowed, Borrower, Extent, Mapping, MappingMut};
 pub use mounted::SnapshotHook;
-pub use options::{FormatOptions, Growth};
+pub use options::{FormatOptions, Growth, MemberName, Replacement};
 pub use report::{Counters, Info, MemberInfo, Space, Usage, WritableMap};
 pub use transaction::Transaction;
 
@@ -58,6 +59,8 @@ struct Shared {
     turn: CachePadded<BiasedLock<()>>,
     loans: CachePadded<Loans>,
     exports: Exports,
+    /// Held while a device is added, lengthened or filled.
+    device_work: Mutex<()>,
     before_snapshot: Mutex<Option<SnapshotHook>>,
     opening: Opening,
 }
@@ -70,6 +73,8 @@ struct Opening {
     damage: Option<String>,
     /// The logs that recovery found longer than their heads say.
     unsealed: Vec<SlotSet>,
+    /// The inodes without a name that it has kept for a predecessor's users, with one pin each.
+    orphans: Mutex<Vec<u64>>,
 }
 
 impl std::fmt::Debug for Pool {

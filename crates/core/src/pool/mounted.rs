@@ -98,7 +98,7 @@ impl Pool {
         let describe = |lease: &Lease| WritableMap {
             ino: lease.node.ino,
             bytes: lease.bytes(),
-            holder: lease.holder.as_deref().map(String::from),
+            holder: lease.holder.clone(),
         };
         self.engine().fs().leases().iter().map(describe).collect()
     }

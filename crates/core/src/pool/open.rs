@@ -1,14 +1,16 @@
 //! Opening a pool, and rolling one back.
 
+use super::succession::{Inheritance, InterimRecord};
 use super::{Opening, Pool, Shared};
 use crate::cache::{self, Cache, Cell};
 use crate::commit::{Role, Store};
 use crate::error::{Errno, PoolError, Result, refuse};
 use crate::format::*;
 use crate::fs::{Fs, map};
+use crate::inode::{Detail, Inode};
 use crate::log::Commits;
 use crate::media::Barrier;
-use crate::recovery::{self, Facts, Findings, Recovery, checkpoint};
+use crate::recovery::{self, Brief, Facts, Findings, Recovery, checkpoint};
 use crate::service::{Engine, retire, snapshot};
 use crate::space::{Allocator, Inventory};
 use crate::volume::{Repaired, Volume};
@@ -24,6 +26,7 @@ struct Survey {
     inventory: Inventory,
     /// `None` if the checkpoint served.
     recovery: Option<Recovery>,
+    inheritance: Option<Inheritance>,
 }
 
 impl Pool {
@@ -40,8 +43,7 @@ impl Pool {
         name: &[u8],
         options: &OpenOptions,
     ) -> Result<(), PoolError> {
-        let options =
-            &OpenOptions { read_only: false, degraded: false, buffer: None, ..options.clone() };
+        let options = &OpenOptions { read_only: false, buffer: None, ..options.clone() };
         let (survey, shown) = (Survey::take(devices, options)?, Escaped(name));
         let (timeline, device) = (&survey.facts.timeline, &devices[0]);
         let Some(after) = timeline.named(name).map(|snapshot| snapshot.epoch) else {
@@ -71,7 +73,10 @@ impl Pool {
 
 impl Survey {
     fn take(devices: &[Device], options: &OpenOptions) -> Result<Survey, PoolError> {
-        let volume = Volume::open(devices, options)?;
+        let keeper = options.keeper.as_deref().filter(|_| !options.read_only);
+        let mut inheritance = keeper.map(Inheritance::from).transpose()?.flatten();
+        let volume =
+            Volume::open_after(inheritance.as_ref().map(|it| &it.legacy), devices, options)?;
         let finished =
             (0..volume.superblock.lanes.get()).map(|lane| volume.finished_sequence(lane)).collect();
         let mut commits = Commits { finished, torn: Vec::new() };
@@ -83,22 +88,35 @@ impl Survey {
                 volume.name()
             ),
         };
-        let (inventory, recovery) =
-            match checkpoint::read(&volume, &facts).filter(|_| !options.force_recovery) {
-                Some(inventory) => (inventory, None),
-                None => {
-                    let (inventory, recovery) = recovery::scan(
-                        &volume,
-                        &facts,
-                        &mut commits,
-                        !options.read_only,
-                        !options.no_threads,
-                        cache::budget_for(options.cache) / 2,
-                    );
-                    (inventory, Some(recovery))
-                }
-            };
-        Ok(Survey { volume, commits, facts, inventory, recovery })
+        let interim = inheritance.as_ref().and_then(|it| it.interim.as_ref());
+        let root = interim.map_or(volume.superblock.checkpoint, InterimRecord::checkpoint);
+        let (inventory, recovery) = match checkpoint::read(&volume, root, &facts)
+            .filter(|_| !options.force_recovery)
+        {
+            Some(inventory) => (inventory, None),
+            None => {
+                inheritance.iter_mut().for_each(|it| it.interim = None);
+                let heir = keeper.zip(inheritance.as_ref());
+                let is_pinned = |ino| {
+                    heir.is_some_and(|(keeper, it)| keeper.is_pinned(ino) || it.has_lease_on(ino))
+                };
+                let brief = Brief {
+                    adopts: !options.read_only,
+                    has_threads: !options.no_threads,
+                    memory: cache::budget_for(options.cache) / 2,
+                    is_pinned: &is_pinned,
+                };
+                let (inventory, recovery) = recovery::scan(&volume, &facts, &mut commits, brief);
+                (inventory, Some(recovery))
+            }
+        };
+        if let Some(keeper) = keeper.filter(|_| inheritance.is_some()) {
+            keeper.settle(&|receipt| match &recovery {
+                Some(recovery) => recovery.findings.has_kept(Stamp(receipt.stamp)),
+                None => commits.is_finished(Stamp(receipt.stamp)),
+            });
+        }
+        Ok(Survey { volume, commits, facts, inventory, recovery, inheritance })
     }
 
     /// Counts the open and drops the checkpoint; then makes the medium agree with the survey.
@@ -164,12 +182,13 @@ impl Survey {
                 ..Findings::default()
             },
         };
+        let mut inheritance = self.inheritance.take();
         let engine = Arc::new(self.into_engine(options, superblock, &stamps));
-
+        if let Some(inheritance) = &mut inheritance {
+            carry_over(&engine, inheritance, &mut findings).map_err(cannot_write)?;
+        }
         for (ino, inode) in findings.loaded.drain(..) {
-            let found = engine.cache().with_cell(ino, Cell::lock);
-            let (cell, mut place) = found.map_err(|stop| cannot_write(stop.into()))?;
-            engine.cache().put(cell, &mut place, inode);
+            install(&engine, ino, inode).map_err(cannot_write)?;
         }
         for (ino, stamp) in &findings.dropped {
             ::log::warn!(
@@ -178,40 +197,43 @@ impl Survey {
                 stamp.lane()
             );
         }
-        if writable {
-            for address in catalog_repairs {
-                engine.volume().note_repair(Repaired::Metadata, address, "the catalog");
-            }
-            retire::retire_losses(&engine);
-            for &ino in &findings.unprotected {
-                let protected = engine
-                    .run(Role::Housekeeping, |op| map::protect_after_crash(op, Node::any(ino)));
-                protected.unwrap_or_else(|_| engine.space().note_leak());
-            }
-        }
-
-        let dropped_operations = findings.dropped.len() as u64;
-        let opening =
-            Opening { recovered, dropped_operations, damage, unsealed: findings.unsealed };
-        let (jobs, turn, loans, exports, before_snapshot) = Default::default();
-        let mut shared = Shared {
+        let opening = Opening {
+            recovered,
+            dropped_operations: findings.dropped.len() as u64,
+            damage,
+            unsealed: findings.unsealed,
+            orphans: findings.orphans.into(),
+        };
+        let (jobs, turn, loans, exports, device_work, before_snapshot) = Default::default();
+        let atime = options.atime.into();
+        let shared = Shared {
             engine,
             jobs,
-            atime: options.atime.into(),
+            atime,
             turn,
             loans,
             exports,
+            device_work,
             before_snapshot,
             opening,
         };
-        if writable && !options.no_threads {
-            shared
-                .jobs
-                .get_mut()
-                .start(&shared.engine)
-                .map_err(|error| PoolError::io("start a thread", error))?;
-        }
-        Ok(Pool { shared: Arc::new(shared), role: Role::Caller })
+        let pool = Pool { shared: Arc::new(shared), role: Role::Caller };
+
+        let start = || {
+            pool.take_up(inheritance.filter(|_| writable)).map_err(cannot_write)?;
+            if writable {
+                mend(pool.engine(), &catalog_repairs, &findings.unprotected);
+            }
+            if writable && !options.no_threads {
+                let started = pool.shared.jobs.lock().start(&pool.shared.engine);
+                started.map_err(|error| PoolError::io("start a thread", error))?;
+            }
+            Ok::<_, PoolError>(())
+        };
+        // Closing would end what a predecessor's users still hold.
+        start().inspect_err(|_| pool.abandon())?;
+        pool.engine().volume().media.regions().iter().for_each(|region| region.set_kept(false));
+        Ok(pool)
     }
 
     /// Stacks the layers.
@@ -244,6 +266,66 @@ impl Survey {
             options.script.clone(),
         );
         let fs = Fs::new(store, options.buffer.filter(|_| writable));
-        Engine::new(fs, retained, superblock, !options.no_threads)
+        Engine::new(fs, retained, !options.no_threads)
+    }
+}
+
+impl Pool {
+    fn take_up(&self, inheritance: Option<Inheritance>) -> Result<()> {
+        if let Some(Inheritance { legacy, exports, .. }) = inheritance {
+            exports
+                .into_iter()
+                .try_for_each(|export| self.inherit_export(export, &legacy.locks))?;
+        }
+        let volume = self.engine().volume();
+        volume.tell_keeper(&volume.latest())
+    }
+}
+
+/// Adds what a predecessor knew to what the pool says, before anything is allocated.
+fn carry_over(
+    engine: &Engine,
+    inheritance: &mut Inheritance,
+    findings: &mut Findings,
+) -> Result<()> {
+    let Some(InterimRecord { orphans, mut unsealed, .. }) = inheritance.interim.take() else {
+        let lent = inheritance.exports.iter().flat_map(|export| &export.runs);
+        lent.flat_map(|run| run.pages()).for_each(|page| engine.space().claim(page));
+        return Ok(());
+    };
+    for &ino in &orphans {
+        findings
+            .loaded
+            .push((ino, engine.cache().read_inode(ino, Epoch::LAST, Detail::Everything)?));
+    }
+    findings.orphans = orphans;
+    unsealed.sort_unstable();
+    findings.unsealed = engine.space().slots().taken();
+    findings.unsealed.retain(|slots| unsealed.binary_search(&slots.group.block()).is_ok());
+    Ok(())
+}
+
+/// Puts an inode into the cache. One without a name gets a pin.
+fn install(engine: &Engine, ino: u64, mut inode: Inode) -> Result<()> {
+    let (cell, mut place) = engine.cache().with_cell(ino, Cell::lock)?;
+    if inode.links() == 0 {
+        engine.cache().pins(ino).pin();
+        engine.cache().pins(ino).orphan();
+        inode.extras_mut().linkable = inode.life.is_empty();
+    }
+    engine.cache().put(cell, &mut place, inode);
+    Ok(())
+}
+
+/// Records the catalog's repairs and the bad memory, and protects the files that were mapped.
+fn mend(engine: &Engine, catalog_repairs: &[Address], unprotected: &[u64]) {
+    for &address in catalog_repairs {
+        engine.volume().note_repair(Repaired::Metadata, address, "the catalog");
+    }
+    retire::retire_losses(engine);
+    for &ino in unprotected {
+        let protected =
+            engine.run(Role::Housekeeping, |op| map::protect_after_crash(op, Node::any(ino)));
+        protected.unwrap_or_else(|_| engine.space().note_leak());
     }
 }

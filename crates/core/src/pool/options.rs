@@ -1,4 +1,4 @@
-//! The choices made when a pool is formatted or grown.
+//! The choices made when a pool is formatted, or its devices change.
 
 use crate::{Device, Protection, Tap};
 use std::sync::Arc;
@@ -37,5 +37,25 @@ pub struct Growth {
     /// Devices to add.
     pub add: Vec<Device>,
     /// Overwrites whatever the added devices hold.
+    pub force: bool,
+}
+
+/// One member of a pool.
+#[derive(Clone, Debug)]
+pub enum MemberName {
+    /// By its device.
+    Device(Device),
+    /// By its number, from 1.
+    Number(usize),
+}
+
+/// Which device takes which member's place.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    /// The member.
+    pub old: MemberName,
+    /// A file is created, or lengthened, to the member's size.
+    pub new: Device,
+    /// Overwrites whatever `new` holds.
     pub force: bool,
 }

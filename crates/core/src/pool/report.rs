@@ -6,7 +6,7 @@ use crate::format::{Fact, PAGE, SLOT_SIZE, role};
 use crate::inode::Detail;
 use crate::recovery::facts_in;
 use crate::service::{CATALOG, clean, snapshot};
-use crate::{Backing, Device, Durability, Node, Pool, Protection, Routine, Time};
+use crate::{Backing, Durability, Node, Pool, Protection, Routine, Time};
 use std::path::PathBuf;
 
 /// As `statfs` gives it.
@@ -244,7 +244,9 @@ impl Pool {
             chunk_size: superblock.chunk_size.get().into(),
             durability: volume.media.durability(),
             routine: volume.media.routine(),
-            members: (0..volume.device_of.len()).map(|member| self.describe(member)).collect(),
+            members: (0..volume.shape().members.len())
+                .map(|member| self.describe(member))
+                .collect(),
             read_only: self.is_read_only(),
             read_only_reason: Some(
                 "the pool belongs to the process that this one was forked from".into(),
@@ -278,20 +280,19 @@ impl Pool {
     }
 
     fn describe(&self, member: usize) -> MemberInfo {
-        let (volume, superblock) = (self.engine().volume(), &self.engine().volume().superblock);
+        let volume = self.engine().volume();
+        let superblock = &volume.shape().superblock;
+        let is_exposed = volume.layout.has_both_copies_on(member)
+            || volume.layout.zones.iter().any(|zone| zone.is_stale && zone.member == member);
         let info = MemberInfo {
             size: superblock.member_len(member),
             dirty_shutdowns_recorded: superblock.members[member].dirty_shutdowns.get(),
-            holds_both_copies: volume.device_of.len() > 1
-                && volume.layout.has_both_copies_on(member),
+            holds_both_copies: superblock.members().len() > 1 && is_exposed,
             ..MemberInfo::default()
         };
         let Some(region) = volume.region_of(member) else { return info };
         MemberInfo {
-            path: match &region.device {
-                Device::Path(path) => Some(path.clone()),
-                Device::Memory(_) => None,
-            },
+            path: region.device.path(),
             backing: Some(region.backing),
             numa_node: region.hardware.numa_node,
             dirty_shutdowns: region.hardware.dirty_shutdowns(),

@@ -80,12 +80,12 @@ pub fn write(
     })
 }
 
-/// `None` if there is no checkpoint, or anything is wrong with it.
-pub fn read(volume: &Volume, facts: &Facts) -> Option<Inventory> {
+/// `None` if there is no checkpoint at `root`, or anything is wrong with it.
+pub fn read(volume: &Volume, root: CheckpointRoot, facts: &Facts) -> Option<Inventory> {
     // A lane that has lost count must not resume below the numbers in the logs.
     (0..volume.superblock.lanes.get())
         .try_for_each(|lane| volume.committed_sequence(lane).map(drop))?;
-    let (layout, bytes) = (&volume.layout, chain(volume)?);
+    let (layout, bytes) = (&volume.layout, chain(volume, root)?);
     let (header, mut rest) = CheckpointHeader::ref_from_prefix(&bytes).ok()?;
     let free = array::<U64>(&mut rest, header.free_words)?;
     let groups = array::<GroupRecord>(&mut rest, header.groups)?;
@@ -129,8 +129,7 @@ fn array<'a, T: FromBytes + zerocopy::Immutable + zerocopy::KnownLayout>(
     Some(array)
 }
 
-fn chain(volume: &Volume) -> Option<Vec<u8>> {
-    let root = volume.superblock.checkpoint;
+fn chain(volume: &Volume, root: CheckpointRoot) -> Option<Vec<u8>> {
     let (mut bytes, mut next, mut last) = (Vec::new(), root.address.get(), None);
     while root.len > bytes.len() as u64 {
         // Its pages ascend, which also rules out a cycle.

@@ -30,20 +30,29 @@ pub struct Recovery {
     pub damage: Option<String>,
 }
 
-/// Reads every log, and adds the torn operations to `commits`. It keeps the inodes that would be
-/// slow to read again, as far as they fit in `memory`.
+/// What a scan is told.
+#[derive(Clone, Copy)]
+pub struct Brief<'a> {
+    /// The pool will be written, so what a killed process left in the cache must be flushed.
+    pub adopts: bool,
+    pub has_threads: bool,
+    /// For the inodes that would be slow to read again.
+    pub memory: usize,
+    /// Whether an inode that has no name is still in use.
+    pub is_pinned: &'a (dyn Fn(u64) -> bool + Sync),
+}
+
+/// Reads every log, and adds the torn operations to `commits`.
 pub fn scan(
     volume: &Volume,
     facts: &Facts,
     commits: &mut Commits,
-    adopts: bool,
-    threads: bool,
-    memory: usize,
+    brief: Brief<'_>,
 ) -> (Inventory, Recovery) {
-    let claims = Claims::new(volume.layout.pages, memory);
+    let claims = Claims::new(volume.layout.pages, brief.memory);
     let group_pages = facts.groups.iter().flat_map(|group| group.copies()).flat_map(Run::pages);
     group_pages.for_each(|page| claims.metadata(page));
-    let mut findings = scan_groups(volume, facts, commits, &claims, adopts, threads);
+    let mut findings = scan_groups(volume, facts, commits, &claims, brief);
 
     // Only the newest operation of a lane can have been in flight. Any other that lacks its data
     // has finished and been damaged since, which must never roll the file back.
@@ -51,7 +60,7 @@ pub fn scan(
     let is_newest =
         |stamp: &Stamp| findings.newest.get(stamp.lane() as usize) == Some(&stamp.sequence());
     commits.torn.extend(doubtful.iter().map(|(_, stamp)| *stamp).filter(is_newest));
-    let mut scanner = Scanner::new(volume, commits, &facts.timeline, &claims, adopts);
+    let mut scanner = Scanner::new(volume, commits, &facts.timeline, &claims, brief);
     scanner.is_final = true;
     doubtful.into_iter().for_each(|(slot, _)| scanner.scan(SlotSet::only(slot)));
     findings.absorb(scanner.findings);
@@ -77,22 +86,21 @@ fn scan_groups(
     facts: &Facts,
     commits: &Commits,
     claims: &Claims,
-    adopts: bool,
-    threads: bool,
+    brief: Brief<'_>,
 ) -> Findings {
     let next = AtomicUsize::new(0);
     let work = || {
-        let mut scanner = Scanner::new(volume, commits, &facts.timeline, claims, adopts);
+        let mut scanner = Scanner::new(volume, commits, &facts.timeline, claims, brief);
         while let Some(&group) = facts.groups.get(next.fetch_add(1, Relaxed)) {
             scanner.scan(SlotSet::whole(group));
         }
-        if adopts {
+        if brief.adopts {
             // A failure sticks, and fails the fences that follow.
             _ = volume.fence(Barrier::Adopt);
         }
         scanner.findings
     };
-    let mut helpers = if threads { facts.groups.len() / GROUPS_PER_THREAD } else { 0 };
+    let mut helpers = if brief.has_threads { facts.groups.len() / GROUPS_PER_THREAD } else { 0 };
     if helpers > 0 {
         helpers =
             helpers.min(std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1));

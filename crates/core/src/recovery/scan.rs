@@ -1,5 +1,6 @@
 //! Reads every log after a crash. It changes no byte, and returns what should be changed.
 
+use super::Brief;
 use super::claims::Claims;
 use crate::format::*;
 use crate::inode::{Inode, Replay, State, Timeline};
@@ -21,6 +22,8 @@ pub struct Findings {
     pub unsealed: Vec<SlotSet>,
     pub retained: Retained,
     pub loaded: Vec<(u64, Inode)>,
+    /// Those of them that only pins keep in being.
+    pub orphans: Vec<u64>,
     /// Inodes that were mapped for writing.
     pub unprotected: Vec<u64>,
     /// A sum over the names, less the same sum over the inodes' own idea of their names.
@@ -47,6 +50,7 @@ impl Findings {
         self.unsealed.extend(other.unsealed);
         self.retained.append(&mut other.retained);
         self.loaded.extend(other.loaded);
+        self.orphans.extend(other.orphans);
         self.unprotected.extend(other.unprotected);
         self.balance = self.balance.wrapping_add(other.balance);
         self.damage.extend(other.damage);
@@ -56,6 +60,12 @@ impl Findings {
         self.pages_to_rewrite.extend(other.pages_to_rewrite);
         self.lines_to_erase.extend(other.lines_to_erase);
         self.slots_to_erase.extend(other.slots_to_erase);
+    }
+
+    /// Whether the operation that was given this stamp has happened.
+    pub fn has_kept(&self, stamp: Stamp) -> bool {
+        self.newest.get(stamp.lane() as usize).is_some_and(|&newest| stamp.sequence() <= newest)
+            && self.dropped.iter().all(|&(_, dropped)| dropped != stamp)
     }
 
     #[inline]
@@ -72,8 +82,7 @@ pub struct Scanner<'a> {
     timeline: &'a Timeline,
     claims: &'a Claims,
     reader: Reader<'a>,
-    /// The pool will be written, so what a killed process left in the cache must be flushed.
-    adopts: bool,
+    brief: Brief<'a>,
     /// The doubts have been settled: whatever the commits does not call torn is kept.
     pub is_final: bool,
     /// The dead references of the current log that a snapshot sees.
@@ -87,7 +96,7 @@ impl<'a> Scanner<'a> {
         commits: &'a Commits,
         timeline: &'a Timeline,
         claims: &'a Claims,
-        adopts: bool,
+        brief: Brief<'a>,
     ) -> Self {
         let findings = Findings { newest: commits.finished.clone(), ..Findings::default() };
         Scanner {
@@ -95,7 +104,7 @@ impl<'a> Scanner<'a> {
             timeline,
             claims,
             reader: Reader::new(volume, commits),
-            adopts,
+            brief,
             is_final: false,
             retained_pages: Vec::new(),
             findings,
@@ -123,7 +132,7 @@ impl<'a> Scanner<'a> {
     fn scan_slot(&mut self, slot: Slot) -> Result<Fate, Damage> {
         let head = self.reader.head(slot);
         // A head is written once with its first entry. Any later store to it may be only cached.
-        if self.adopts
+        if self.brief.adopts
             && head.is_none_or(|head| head.version != 0 || !self.reader.repairs.is_empty())
         {
             slot.addresses().into_iter().for_each(|copy| self.volume.adopt(copy, LINE_SIZE));
@@ -147,7 +156,7 @@ impl<'a> Scanner<'a> {
         };
 
         let (inode, last) = self.replay(slot, &head)?;
-        if self.adopts {
+        if self.brief.adopts {
             self.reader.movable.iter().for_each(|&link| self.volume.adopt(link, LINE_SIZE));
         }
         let debris = self.reader.debris(slot.ino, &inode.log)?;
@@ -158,7 +167,8 @@ impl<'a> Scanner<'a> {
             return Ok(Fate::Taken);
         }
         self.findings.dropped.extend(debris.rejected.map(|stamp| (slot.ino, stamp)));
-        if inode.links() == 0 && !self.timeline.sees(&inode.life) {
+        let is_orphan = inode.links() == 0 && inode.is_born() && (self.brief.is_pinned)(slot.ino);
+        if inode.links() == 0 && !is_orphan && !self.timeline.sees(&inode.life) {
             self.findings.slots_to_erase.push(slot);
             return if slot.ino > CATALOG_INO {
                 Ok(Fate::Free)
@@ -171,7 +181,7 @@ impl<'a> Scanner<'a> {
             .rewrites
             .extend(self.reader.repairs.drain(..).chain(self.reader.unfinished.drain(..)));
         self.findings.pages_to_rewrite.extend(sound_pages);
-        Ok(self.account(slot.ino, inode))
+        Ok(self.account(slot.ino, inode, is_orphan))
     }
 
     /// Also gives the stamp of the last operation.
@@ -213,8 +223,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// Claims what an inode that is alive, or that a snapshot sees, takes up.
-    fn account(&mut self, ino: u64, inode: Inode) -> Fate {
-        let (findings, is_alive) = (&mut self.findings, inode.links() > 0);
+    fn account(&mut self, ino: u64, inode: Inode, is_orphan: bool) -> Fate {
+        let (findings, is_alive) = (&mut self.findings, inode.links() > 0 || is_orphan);
         inode.log.pages().for_each(|page| self.claims.metadata(page));
         let mut is_unprotected = false;
         for page in inode.page_refs() {
@@ -234,6 +244,11 @@ impl<'a> Scanner<'a> {
             return fate;
         }
         findings.unprotected.extend(is_unprotected.then_some(ino));
+        if is_orphan {
+            findings.orphans.push(ino);
+            findings.loaded.push((ino, inode));
+            return fate;
+        }
         findings.balance = findings.balance.wrapping_add(name_balance(ino, &inode));
 
         let is_kept =

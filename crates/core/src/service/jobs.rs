@@ -65,9 +65,7 @@ impl Jobs {
 }
 
 fn prefault(engine: &Engine, shift: &Shift) {
-    for region in engine.volume().media.regions() {
-        region.prefault(|| shift.goes_on());
-    }
+    engine.volume().media.prefault(|| shift.goes_on());
 }
 
 fn flush_marks(engine: &Engine, shift: &Shift) {

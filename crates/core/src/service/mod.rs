@@ -17,7 +17,6 @@ pub use jobs::Jobs;
 
 use crate::cache::Cache;
 use crate::commit::Store;
-use crate::format::Superblock;
 use crate::fs::Fs;
 use crate::space::{Allocator, Holdings, Retained};
 use crate::volume::Volume;
@@ -33,23 +32,14 @@ pub struct Engine {
     retained: Mutex<Holdings>,
     /// Held while the pool is being defragmented.
     defrag: Mutex<()>,
-    /// As last written.
-    superblock: Mutex<Superblock>,
 }
 
 impl Engine {
-    pub fn new(fs: Fs, retained: Retained, superblock: Superblock, has_jobs: bool) -> Engine {
-        let (pages, space) = (fs.store().volume().layout.pages, fs.store().space().clone());
-        let queue = Queue::new(has_jobs, pages, space).into();
+    pub fn new(fs: Fs, retained: Retained, has_jobs: bool) -> Engine {
+        let queue = Queue::new(has_jobs, fs.store().space().clone()).into();
         let mut holdings = Holdings::default();
         holdings.add(retained);
-        Engine {
-            fs,
-            queue,
-            retained: holdings.into(),
-            defrag: Mutex::default(),
-            superblock: superblock.into(),
-        }
+        Engine { fs, queue, retained: holdings.into(), defrag: Mutex::default() }
     }
 
     #[inline(always)]

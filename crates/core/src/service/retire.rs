@@ -16,6 +16,8 @@ pub fn retire_losses(engine: &Engine) {
 #[cold]
 fn retire(engine: &Engine) {
     let (store, volume) = (engine.store(), engine.volume());
+    // What a member has lost that is dropped as a whole need not be retired. A failure sticks.
+    _ = volume.drop_casualty();
     let mut lanes: Vec<_> = store.lanes().collect();
     lanes.iter_mut().for_each(|lane| lane.give_back(store));
     let defects = store.space().retire_lost(volume);

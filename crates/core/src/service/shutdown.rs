@@ -5,7 +5,7 @@ use crate::Node;
 use crate::cache::Cell;
 use crate::commit::Role;
 use crate::error::{Attempt, Result};
-use crate::format::{Epoch, Head, Superblock};
+use crate::format::{CheckpointRoot, Epoch, Head, Page};
 use crate::inode::{Detail, Inode};
 use crate::log::{Slot, replace_heads};
 use crate::media::Barrier;
@@ -62,15 +62,40 @@ pub fn write_clean_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<()> {
     seal_logs(engine, inos(), recovered.chain(deleted))?;
     store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));
 
-    let mut superblock = engine.superblock.lock();
-    match checkpoint::write(volume, store.space(), &retained, superblock.opens.get()) {
+    let opens = volume.latest().superblock.opens.get();
+    match checkpoint::write(volume, store.space(), &retained, opens) {
         Some(checkpoint) => {
-            *superblock = volume
-                .publish_after(Barrier::Checkpoint, Superblock { checkpoint, ..*superblock })?
+            volume.update(Barrier::Checkpoint, |latest| latest.checkpoint = checkpoint)?;
         }
         None => volume.fence(Barrier::Checkpoint)?,
     }
     volume.media.msync()
+}
+
+/// A checkpoint that no superblock names, since it counts what other processes hold as used.
+pub struct Interim {
+    pub checkpoint: CheckpointRoot,
+    /// The inodes that only pins keep in being.
+    pub orphans: Vec<u64>,
+    /// The blocks of slots in which a log may be longer than its head says.
+    pub unsealed: Vec<Page>,
+}
+
+/// Like [`write_clean_state`], for a successor. It visits no inode but those without a name.
+pub fn write_interim_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<Option<Interim>> {
+    let (store, volume, cache) = (engine.store(), engine.volume(), engine.cache());
+    retire::retire_losses(engine);
+    store.empty_lanes();
+    stop_everything(engine);
+    store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));
+    let opens = volume.latest().superblock.opens.get();
+    let checkpoint = checkpoint::write(volume, store.space(), &snapshot::retained(engine), opens);
+    volume.fence(Barrier::Checkpoint)?;
+
+    let mut blocks = cache.blocks_in_use();
+    let orphans = cache.orphans_in(&blocks);
+    blocks.extend(unsealed.iter().map(|set| set.group.block()));
+    Ok(checkpoint.map(|checkpoint| Interim { checkpoint, orphans, unsealed: blocks }))
 }
 
 fn if_loaded<R>(engine: &Engine, ino: u64, look: impl FnOnce(&Inode) -> R) -> Option<R> {

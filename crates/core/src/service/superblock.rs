@@ -3,18 +3,19 @@
 use super::Engine;
 use crate::commit::Role;
 use crate::error::{Attempt, Errno, require};
-use crate::format::{MAX_OPENS, Superblock};
+use crate::format::MAX_OPENS;
 use crate::fs::Op;
+use crate::media::Barrier;
 
 impl Engine {
     /// Keeps releases that lack a feature from opening the pool, before `op` uses it.
     pub(super) fn require_feature(&self, op: &mut Op<'_>, feature: u64) -> Attempt<()> {
         // Closing waits for the lane.
         op.context.lane()?;
-        let mut current = self.superblock.lock();
-        if current.required_features.get() & feature == 0 {
-            let required_features = current.required_features | feature;
-            *current = self.volume().publish(Superblock { required_features, ..*current })?;
+        let mut latest = self.volume().latest();
+        if latest.superblock.required_features.get() & feature == 0 {
+            latest.superblock.required_features |= feature;
+            self.volume().write_version(&mut latest, Barrier::Adopt)?;
         }
         Ok(())
     }
@@ -23,10 +24,11 @@ impl Engine {
     pub(super) fn renew_identities(&self) -> Attempt<()> {
         let _lane = self.store().take_lane();
         self.store().require_writable(Role::Housekeeping)?;
-        let mut current = self.superblock.lock();
-        let opens = current.opens.get() + 1;
+        let mut latest = self.volume().latest();
+        let opens = latest.superblock.opens.get() + 1;
         require(opens < MAX_OPENS, Errno::EOVERFLOW)?;
-        *current = self.volume().publish(Superblock { opens: opens.into(), ..*current })?;
+        latest.superblock.opens.set(opens);
+        self.volume().write_version(&mut latest, Barrier::Adopt)?;
         self.store().renew_identities(opens);
         Ok(())
     }

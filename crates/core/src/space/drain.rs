@@ -90,6 +90,11 @@ impl Allocator {
     pub fn take_unbroken(&self, count: u32) -> Option<Run> {
         let mut map = self.lock();
         self.grant(&map, count, 0, Reserve::Half).ok()?;
-        map.take_nearby(count, 1, 0, super::Preference { members: self.members, not_chunk: None })
+        map.take_nearby(
+            count,
+            1,
+            0,
+            super::Preference { members: self.extent.members, not_chunk: None },
+        )
     }
 }

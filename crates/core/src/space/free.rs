@@ -10,7 +10,7 @@
 
 use super::Bitmap;
 use crate::format::{Page, Run};
-use crate::volume::Layout;
+use crate::volume::{Layout, Zone};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -87,27 +87,38 @@ impl FreeMap {
         }
         let beyond = layout.pages.next_multiple_of(64) - layout.pages;
         bits.set(Run { first: Page(layout.pages), count: beyond }, false);
-        let members = layout.zones.iter().map(|zone| zone.member + 1).max().unwrap_or(0);
         let mut map = FreeMap {
             bits,
             free: 0,
             whole_chunks: 0,
             is_wrong: false,
             chunk_pages: layout.chunk_pages,
-            chunks: vec![Chunk::default(); (layout.pages / layout.chunk_pages) as usize],
-            members: (0..members).map(|_| Member::default()).collect(),
+            chunks: Vec::new(),
+            members: Vec::new(),
             streams: VecDeque::new(),
             is_draining: false,
             turn: 0,
         };
-        for zone in layout.allocatable() {
-            for page in zone.pages.pages().step_by(layout.chunk_pages as usize) {
-                let chunk = map.chunk_of(page);
-                map.chunks[chunk as usize].member = zone.member as u8;
-                map.gain(chunk, map.bits.count(map.pages_of(chunk)));
-            }
-        }
+        map.lengthen(layout);
+        layout.allocatable().for_each(|zone| map.take_in(zone));
         map
+    }
+
+    /// Makes room for all of a layout's pages and members.
+    pub fn lengthen(&mut self, layout: &Layout) {
+        let members = layout.zones.iter().map(|zone| zone.member + 1).max().unwrap_or(0);
+        self.members.resize_with(members, Member::default);
+        self.chunks.resize((layout.pages / layout.chunk_pages) as usize, Chunk::default());
+        self.bits.0.resize(layout.pages.div_ceil(64) as usize, 0);
+    }
+
+    /// Starts handing out those pages of a zone whose bits are set.
+    pub fn take_in(&mut self, zone: &Zone) {
+        for page in zone.pages.pages().step_by(self.chunk_pages as usize) {
+            let chunk = self.chunk_of(page);
+            self.chunks[chunk as usize].member = zone.member as u8;
+            self.gain(chunk, self.bits.count(self.pages_of(chunk)));
+        }
     }
 
     #[inline]

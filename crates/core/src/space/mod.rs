@@ -3,6 +3,7 @@
 mod batch;
 mod bitmap;
 mod drain;
+mod extent;
 mod free;
 mod retained;
 mod shares;
@@ -17,24 +18,21 @@ pub use shares::Shares;
 pub use slots::{SlotSet, Slots, block_of};
 pub use throttle::LARGE_WRITE_PAGES;
 
+use crate::current::Current;
 use crate::error::{Attempt, Errno, Stop, rarely, require};
 use crate::format::{
     Address, BLOCK_PAGES, Group, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run, SPARE_PAGES,
 };
 use crate::log::Segment;
-use crate::media::{Backing, Region};
-use crate::os;
 use crate::volume::{Layout, Protection, Volume};
 use crossbeam_utils::CachePadded;
+use extent::Extent;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
 use spare::Spare;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
-use throttle::{Permit, Throttle};
-
-/// Optane's write bandwidth peaks at about this many threads.
-const WRITERS_PER_DEVICE: usize = 4;
+use throttle::Permit;
 
 /// The pages that a segment of a dense log refers to.
 const PAGES_PER_SEGMENT: u64 = 4 * MAX_ENTRY_PAGES as u64;
@@ -101,37 +99,14 @@ pub struct Allocator {
     losses_retired: AtomicUsize,
     /// Pages that buffered writes will need.
     promised: CachePadded<AtomicU64>,
-    /// What growth must leave free. Between `Half` and `Exchange` lies over half a chunk.
-    reserve: u64,
+    extent: Current<Extent>,
     /// False only if half of the reserve is left.
     may_be_deep: AtomicBool,
-    total: u64,
     chunk_pages: u32,
-    /// For each CPU, the members on its NUMA node. Empty if they all lie on one.
-    near: Vec<u32>,
-    members: u32,
-    /// For each member; empty if large writers are not limited.
-    throttles: Vec<Throttle>,
     /// Whether the second copy of metadata is the first one's twin, which is never allocated.
     twinned: bool,
     /// It holds pages that no log refers to, so the next open must read the logs.
     has_leaked: AtomicBool,
-}
-
-/// For each CPU, a bit for each member on its node; or nothing, if no member is nearer than another.
-fn near_members(volume: &Volume) -> Vec<u32> {
-    let node = |device: &Option<usize>| volume.media.regions()[(*device)?].hardware.numa_node;
-    let nodes: Vec<_> = volume.device_of.iter().map(node).collect();
-    let mut near = Vec::new();
-    if nodes.iter().any(|node| *node != nodes[0]) {
-        for (member, node) in nodes.into_iter().enumerate() {
-            for cpu in node.into_iter().flat_map(os::cpus_of) {
-                near.resize(near.len().max(cpu + 1), 0);
-                near[cpu] |= 1 << member;
-            }
-        }
-    }
-    near
 }
 
 impl Allocator {
@@ -143,14 +118,6 @@ impl Allocator {
         writers: Option<usize>,
     ) -> (Allocator, Retained) {
         let layout = &volume.layout;
-        let total = layout.allocatable().map(|zone| u64::from(zone.pages.count)).sum::<u64>();
-        let is_persistent = |region: &Region| {
-            matches!(region.backing, Backing::DevDax | Backing::FsDax)
-                && region.durability().survives_power_cut()
-        };
-        let usual =
-            if volume.media.regions().iter().any(is_persistent) { WRITERS_PER_DEVICE } else { 0 };
-        let writers = writers.unwrap_or(usual);
         let retired = retired.iter().flat_map(|run| run.pages());
         let retired: BTreeSet<_> =
             retired.filter(|page| layout.allocatable_page(page.address().0).is_some()).collect();
@@ -164,23 +131,14 @@ impl Allocator {
             moving: Mutex::default(),
             losses_retired: 0.into(),
             promised: AtomicU64::new(0).into(),
-            reserve: 5 * u64::from(layout.chunk_pages) / 2 + total / 64,
+            extent: Current::new(Extent::of(volume, writers)),
             may_be_deep: true.into(),
-            total,
             chunk_pages: layout.chunk_pages,
-            near: near_members(volume),
-            members: (1 << volume.device_of.len()) - 1,
-            throttles: volume
-                .device_of
-                .iter()
-                .filter(|_| writers > 0)
-                .map(|_| Throttle::new(writers))
-                .collect(),
             twinned: layout.protection == Protection::Mirror,
             has_leaked: false.into(),
         };
         if !inventory.counts_retired {
-            retired.iter().for_each(|&page| space.retire(page));
+            retired.iter().for_each(|&page| space.claim(page));
         }
         if !retired.is_empty() {
             space.slots().avoid(|page| retired.contains(&page));
@@ -188,10 +146,27 @@ impl Allocator {
         (space, inventory.retained)
     }
 
+    /// Takes in what the volume has gained since it had the layout `earlier`. If that is any
+    /// page, the caller holds every lane.
+    pub fn follow(&self, volume: &Volume, earlier: &Layout) {
+        let (layout, mut map) = (&*volume.layout, self.lock());
+        map.lengthen(layout);
+        for zone in layout.allocatable() {
+            if earlier.allocatable_page(zone.pages.first.address().0).is_none() {
+                map.bits.set(zone.pages, true);
+                map.take_in(zone);
+            }
+        }
+        self.extent.replace(Extent::of(volume, self.extent.writers));
+        self.may_be_deep.store(true, Relaxed);
+        // Any of the losses may lie under a new page.
+        self.losses_retired.store(0, Release);
+    }
+
     /// The allocatable pages.
     #[inline]
     pub fn total(&self) -> u64 {
-        self.total
+        self.extent.total
     }
 
     #[inline]
@@ -229,8 +204,9 @@ impl Allocator {
     /// Waits for a turn to write `pages` pages from `first` on, if so many need one.
     #[inline]
     pub fn throttle(&self, layout: &Layout, first: Page, pages: usize) -> Option<Permit<'_>> {
-        let is_limited = pages >= LARGE_WRITE_PAGES && !self.throttles.is_empty();
-        Some(self.throttles[is_limited.then(|| layout.zone(first))??.member].enter())
+        let throttles = &self.extent.throttles;
+        let is_limited = pages >= LARGE_WRITE_PAGES && !throttles.is_empty();
+        Some(throttles.get(is_limited.then(|| layout.zone(first))??.member)?.enter())
     }
 
     pub fn is_mostly_whole(&self) -> bool {
@@ -242,13 +218,9 @@ impl Allocator {
         self.map.lock()
     }
 
-    /// The members on the calling thread's node.
     #[inline]
     fn near_members(&self) -> u32 {
-        if self.near.is_empty() {
-            return self.members;
-        }
-        os::current_cpu().and_then(|cpu| self.near.get(cpu).copied()).unwrap_or(0)
+        self.extent.near_members()
     }
 
     fn near(&self) -> Preference {
@@ -256,20 +228,21 @@ impl Allocator {
     }
 
     fn apart_from(&self, layout: &Layout, page: Page) -> Preference {
-        let others = self.members & !layout.zone(page).map_or(0, |zone| 1 << zone.member);
+        let members = self.extent.members;
+        let others = members & !layout.zone(page).map_or(0, |zone| 1 << zone.member);
         Preference {
-            members: if others == 0 { self.members } else { others },
+            members: if others == 0 { members } else { others },
             not_chunk: Some(layout.chunk_of(page) as u32),
         }
     }
 
     fn available_in(&self, map: &FreeMap, reserve: Reserve) -> u64 {
-        let promised = self.promised.load(Relaxed);
+        let (promised, whole) = (self.promised.load(Relaxed), self.extent.reserve);
         map.free.saturating_sub(match reserve {
-            Reserve::Closed => promised + self.reserve,
-            Reserve::Half => promised + self.reserve / 2,
-            Reserve::Exchange => promised + self.reserve / 8,
-            Reserve::Removal => promised + self.reserve / 10,
+            Reserve::Closed => promised + whole,
+            Reserve::Half => promised + whole / 2,
+            Reserve::Exchange => promised + whole / 8,
+            Reserve::Removal => promised + whole / 10,
             Reserve::Last => promised + LAST_PAGES,
             Reserve::Whole => promised,
             Reserve::Promised => 0,
@@ -303,7 +276,7 @@ impl Allocator {
     #[cold]
     fn is_deep(&self) -> bool {
         let map = self.lock();
-        let is_deep = map.free < self.promised.load(Relaxed) + self.reserve / 2;
+        let is_deep = map.free < self.promised.load(Relaxed) + self.extent.reserve / 2;
         self.may_be_deep.store(is_deep, Relaxed);
         is_deep
     }
@@ -397,6 +370,14 @@ impl Allocator {
         freed.chunks(4096).for_each(|some| self.lock().give_pages(some));
     }
 
+    /// The same for a run whose references [`Shares::add_run`] took.
+    pub fn release_run(&self, run: Run) {
+        let freed = self.shares.release_run(run);
+        if !freed.is_empty() {
+            self.lock().give_pages(&freed);
+        }
+    }
+
     /// Stops handing out the pages and slots that depend on lost memory. No lane may hold any.
     /// Returns the pages that have turned out to be bad for good, by where their defects start.
     pub fn retire_lost(&self, volume: &Volume) -> Vec<(Address, Vec<Page>)> {
@@ -405,7 +386,7 @@ impl Allocator {
         let defects: Vec<_> = volume.media.defects().collect();
         let Retired { for_good, all } = &mut *self.retired();
         let lost = volume.media.lost().flat_map(dependents);
-        lost.filter(|&page| all.insert(page)).for_each(|page| self.retire(page));
+        lost.filter(|&page| all.insert(page)).for_each(|page| self.claim(page));
         let mut news = Vec::new();
         for defect in defects {
             let pages: Vec<_> =
@@ -420,8 +401,8 @@ impl Allocator {
         news
     }
 
-    /// Gives `page` a reference that is never released.
-    fn retire(&self, page: Page) {
+    /// Gives `page` a reference, whether or not it is in use.
+    pub fn claim(&self, page: Page) {
         if self.lock().take_at(page, 1).is_none() {
             self.shares.add(page, 1);
         }

@@ -63,7 +63,7 @@ impl Iterator for SlotSet {
     fn next(&mut self) -> Option<Slot> {
         let index = Some(self.bits.trailing_zeros()).filter(|_| self.bits != 0)?;
         self.bits &= self.bits - 1;
-        let block = Page(self.group.pages.first.0 / BLOCK_PAGES * BLOCK_PAGES);
+        let block = self.group.block();
         Some(Slot::new(slot_ino(block.address()) + u64::from(index), self.group))
     }
 }

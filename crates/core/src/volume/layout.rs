@@ -49,6 +49,8 @@ pub struct Zone {
     pub role: u32,
     /// The member that holds it.
     pub member: usize,
+    /// Its place does not have its bytes yet.
+    pub is_stale: bool,
     partner: Address,
 }
 
@@ -91,7 +93,8 @@ impl Layout {
                 Run { first: Page(layout.pages), count: zone.chunks.get() * layout.chunk_pages };
             let member = superblock.spans[span].member.get() as usize;
             let partner = Address(zone.partner.get());
-            layout.zones.push(Zone { pages, role: zone.role.get(), member, partner });
+            let is_stale = zone.is_stale != 0;
+            layout.zones.push(Zone { pages, role: zone.role.get(), member, is_stale, partner });
             layout.pages += pages.count;
         }
         let is_home = |home: &Address| {
@@ -138,9 +141,31 @@ impl Layout {
     pub fn has_both_copies_on(&self, member: usize) -> bool {
         let is_on_it =
             |address: Address| self.zone(address.page()).is_some_and(|zone| zone.member == member);
-        let pairs = self.allocatable().map(|zone| [zone.pages.first.address(), zone.partner]);
-        self.protection == Protection::Mirror
-            && pairs.chain([self.homes]).any(|pair| pair.into_iter().all(is_on_it))
+        self.mirrored_pairs().any(|(starts, _)| starts.into_iter().all(is_on_it))
+    }
+
+    /// In a mirror, the ranges that hold the same bytes: where both start, and their length.
+    pub(crate) fn mirrored_pairs(&self) -> impl Iterator<Item = ([Address; 2], u64)> {
+        let bytes = |pages: u32| u64::from(pages) * PAGE;
+        let pair = move |zone: &Zone| {
+            ([zone.pages.first.address(), zone.partner], bytes(zone.pages.count))
+        };
+        let pairs = self.allocatable().map(pair).chain([(self.homes, bytes(self.chunk_pages))]);
+        pairs.filter(|_| self.protection == Protection::Mirror)
+    }
+
+    /// The pages of a zone that may hold anything but a superblock or the opener's record.
+    pub(crate) fn contents_of(&self, zone: &Zone) -> Vec<Run> {
+        const OPENER_PAGE: u32 = (OPENER_OFFSET / PAGE_SIZE) as u32;
+        let of_home = |home: Page| {
+            [1..OPENER_PAGE, OPENER_PAGE + 1..self.chunk_pages]
+                .map(|pages| Run { first: home + pages.start, count: pages.len() as u32 })
+        };
+        let homes = self.homes.into_iter().filter(|home| zone.pages.addresses().contains(home));
+        match zone.role {
+            role::ALLOCATABLE | role::REDUNDANCY => vec![zone.pages],
+            _ => homes.flat_map(|home| of_home(home.page())).collect(),
+        }
     }
 
     /// The zone that holds `page`.

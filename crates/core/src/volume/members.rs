@@ -3,7 +3,7 @@
 use super::source;
 use crate::error::refuse;
 use crate::format::*;
-use crate::media::{Access, Backing, Device, Region};
+use crate::media::{Access, Device, Region};
 use crate::{PoolError, PoolErrorKind, Protection};
 use std::cmp::Reverse;
 use zerocopy::{FromZeros, IntoBytes};
@@ -33,7 +33,7 @@ pub fn find_superblock(region: &Region) -> Option<Superblock> {
 }
 
 /// Opens and locks each device, refusing one that is named twice.
-pub fn open_all(devices: &[Device], access: Access) -> Result<Vec<Region>, PoolError> {
+pub fn open_all(devices: &[Device], access: Access<'_>) -> Result<Vec<Region>, PoolError> {
     if devices.is_empty() {
         refuse!(Invalid, "no device was given");
     }
@@ -49,14 +49,14 @@ pub fn open_all(devices: &[Device], access: Access) -> Result<Vec<Region>, PoolE
 /// stale, provided that a mirror is left which lacks just one member.
 pub fn gather(
     devices: &[Device],
-    access: Access,
+    access: Access<'_>,
     degraded: bool,
 ) -> Result<Vec<Region>, PoolError> {
-    let open = |devices: &[Device]| {
-        let mut regions = open_all(devices, access)?;
-        add_dax_siblings(&mut regions, access)?;
-        Ok::<_, PoolError>(regions)
+    let devices = &match access {
+        Access::Inherit(_) => without_unlisted(devices),
+        _ => with_dax_siblings(devices),
     };
+    let open = |devices: &[Device]| open_all(devices, access);
     if !degraded {
         return open(devices);
     }
@@ -73,12 +73,14 @@ pub fn gather(
         let others = [&devices[..left_out], &devices[left_out + 1..]].concat();
         let Ok((regions, device_of)) = identified(&others) else { continue };
         // A device of another pool is a mistake in the source, and not a failure.
-        let found = devices[left_out].open(Access::Peek).ok().as_ref().and_then(find_superblock);
-        let ours = find_superblock(&regions[0]);
+        let (found, ours) = (peek(&devices[left_out]), find_superblock(&regions[0]));
         let is_unfit = found.zip(ours).is_none_or(|(found, ours)| {
             found.pool_id == ours.pool_id
-                && (found.version < ours.oldest_usable_version
-                    || error.kind == PoolErrorKind::Truncated)
+                && match standing(&found, &ours) {
+                    Standing::Current => error.kind == PoolErrorKind::Truncated,
+                    Standing::Stale => true,
+                    Standing::Diverged => false,
+                }
         });
         if is_unfit && device_of.contains(&None) {
             ::log::warn!("going on without {}: {error}", devices[left_out]);
@@ -88,20 +90,82 @@ pub fn gather(
     Err(error)
 }
 
-/// Adds the dax devices that belong with those in `regions`, since their numbers change at boot.
-fn add_dax_siblings(regions: &mut Vec<Region>, access: Access) -> Result<(), PoolError> {
-    let known =
-        regions.iter().find(|region| region.backing == Backing::DevDax).and_then(find_superblock);
-    if let Some(known) = known.filter(|known| known.members().len() > regions.len()) {
-        for (device, found) in source::dax_pools() {
-            if found.pool_id == known.pool_id
-                && !regions.iter().any(|region| region.device.is(&device))
-            {
-                regions.push(device.open(access)?);
+/// A device's superblock, whoever has it locked.
+pub fn peek(device: &Device) -> Option<Superblock> {
+    find_superblock(&device.open(Access::Peek).ok()?)
+}
+
+/// Adds the dax devices that belong with one of these, since their numbers change at boot.
+fn with_dax_siblings(devices: &[Device]) -> Vec<Device> {
+    let mut devices = devices.to_vec();
+    let named = devices.iter().filter(|device| device.is_dax()).find_map(peek);
+    if let Some(named) = named.filter(|named| named.members().len() > devices.len()) {
+        let mut siblings = source::dax_pools();
+        siblings.retain(|(_, found)| found.pool_id == named.pool_id);
+        for sibling in without_superseded(siblings) {
+            if !devices.iter().any(|device| device.is(&sibling)) {
+                devices.push(sibling);
             }
         }
     }
-    Ok(())
+    devices
+}
+
+/// Of the devices that a search has found, all but those whose place another has taken.
+pub fn without_superseded(found: Vec<(Device, Superblock)>) -> Vec<Device> {
+    let is_superseded = |own: &Superblock| {
+        found.iter().any(|(_, other)| {
+            other.own_member == own.own_member
+                && is_filled(other)
+                && standing(own, other) == Standing::Stale
+        })
+    };
+    let wanted = found.iter().filter(|(_, own)| !is_superseded(own));
+    wanted.map(|(device, _)| device.clone()).collect()
+}
+
+/// Leaves out the devices that a predecessor had set out to add.
+fn without_unlisted(devices: &[Device]) -> Vec<Device> {
+    let found: Vec<_> = devices.iter().map(peek).collect();
+    let count = newest(found.iter().flatten()).map_or(0, |newest| newest.member_count.get());
+    let listed =
+        devices.iter().zip(found).filter(|(_, own)| own.is_none_or(|own| own.own_member < count));
+    listed.map(|(device, _)| device.clone()).collect()
+}
+
+/// How a device of a pool stands to the rest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Current,
+    /// It has missed writes, and holds none of its own.
+    Stale,
+    /// Both it and the rest have been written without the other.
+    Diverged,
+}
+
+pub fn standing(own: &Superblock, rest: &Superblock) -> Standing {
+    let is_marked = rest.is_stale(own.own_member.get() as usize);
+    // It may have got one version of an update that the rest never saw.
+    let has_gone_on = is_marked && own.version.get().saturating_sub(1) > rest.stale_since.get();
+    if !is_filled(own) {
+        Standing::Stale
+    } else if !is_marked && own.version >= rest.oldest_usable_version {
+        Standing::Current
+    } else if own.stale_members != 0 || has_gone_on {
+        Standing::Diverged
+    } else {
+        Standing::Stale
+    }
+}
+
+/// False for the target of a replacement that has not finished.
+pub fn is_filled(own: &Superblock) -> bool {
+    !own.is_stale(own.own_member.get() as usize)
+}
+
+/// A device that an interrupted grow prepared has the old version, and one member more.
+fn newest<'a>(all: impl Iterator<Item = &'a Superblock>) -> Option<&'a Superblock> {
+    all.max_by_key(|it| (is_filled(it), it.version, it.stale_members, Reverse(it.member_count)))
 }
 
 /// The newest superblock, and which of `regions` holds each member.
@@ -112,10 +176,7 @@ pub fn identify(
     let found = regions.iter().map(|region| readable_superblock(region, regions.len() == 1));
     let found = found.collect::<Result<Vec<_>, _>>()?;
     let ours = found.iter().filter(|superblock| superblock.pool_id == found[0].pool_id);
-    // A device that an interrupted grow prepared has the old version, and one member more.
-    let newest =
-        ours.max_by_key(|superblock| (superblock.version, Reverse(superblock.member_count)));
-    let newest = *newest.unwrap_or(&found[0]);
+    let newest = *newest(ours).unwrap_or(&found[0]);
 
     let (pool, mut device_of) = (newest.uuid(), vec![None::<usize>; newest.members().len()]);
     for (index, (region, own)) in regions.iter().zip(&found).enumerate() {
@@ -132,11 +193,25 @@ pub fn identify(
                 member + 1
             );
         }
-        if own.version < newest.oldest_usable_version {
-            refuse!(
+        let number = member + 1;
+        match standing(own, &newest) {
+            Standing::Current => {}
+            Standing::Stale if !is_filled(own) => refuse!(
                 Members,
-                "{device} is stale: pool {pool} was written without it; use the current copy"
-            );
+                "{device} is stale: it was being filled as member {number} of pool {pool}; leave \
+                 it out, and run the same \"pmfs replace\" again"
+            ),
+            Standing::Stale => refuse!(
+                Members,
+                "{device} is stale: pool {pool} was written without it; use the current copy, or \
+                 in a mirror open the rest with \"degraded\" and \"pmfs replace\" member {number}"
+            ),
+            Standing::Diverged => refuse!(
+                Members,
+                "{device} and the rest of pool {pool} have each been written without the other; \
+                 open only the half to keep, with \"degraded\", and overwrite the other with \
+                 \"pmfs replace --force\""
+            ),
         }
         let (needed, backup) =
             (newest.member_len(member), newest.members[member].backup_offset.get());
@@ -166,8 +241,8 @@ pub fn identify(
         refuse!(
             Members,
             "member {number} of {count} of pool {pool} is missing, and {present}; name every \
-             device, separated by commas (only a mirrored pool opens without one, read-only and \
-             with \"degraded\")"
+             device, separated by commas (only a mirrored pool opens without one, with \
+             \"degraded\")"
         );
     }
     Ok((newest, device_of))

@@ -7,8 +7,10 @@ use crate::format::*;
 use crate::limits::MAX_POOL_SIZE;
 use std::collections::VecDeque;
 use std::ops::Range;
+use zerocopy::FromZeros;
 
 /// Whole chunks of a member that join the pool.
+#[derive(Clone)]
 pub struct Addition {
     pub member: usize,
     pub bytes: Range<u64>,
@@ -71,12 +73,21 @@ pub fn extend(
         chunk / PAGE_SIZE as u64 * protection.bytes_per_page(),
     );
     zones.sort_by_key(|zone| zone.first_chunk.get());
+    set_tables(superblock, &spans, &zones)
+}
 
+pub fn set_tables(
+    superblock: &mut Superblock,
+    spans: &[Span],
+    zones: &[Zone],
+) -> Result<(), PoolError> {
     if spans.len() > MAX_SPANS || zones.len() > MAX_ZONES {
         refuse!(Invalid, "the pool's chunk table is full; export the files into a new pool");
     }
-    superblock.spans[..spans.len()].copy_from_slice(&spans);
-    superblock.zones[..zones.len()].copy_from_slice(&zones);
+    superblock.spans.zero();
+    superblock.zones.zero();
+    superblock.spans[..spans.len()].copy_from_slice(spans);
+    superblock.zones[..zones.len()].copy_from_slice(zones);
     superblock.span_count.set(spans.len() as u32);
     superblock.zone_count.set(zones.len() as u32);
     Ok(())
@@ -164,12 +175,12 @@ fn take(runs: &mut Runs, mut chunks: u32) -> Runs {
     taken
 }
 
-fn zone(chunks: Range<u32>, role: u32, partner: u64) -> Zone {
+pub fn zone(chunks: Range<u32>, role: u32, partner: u64) -> Zone {
     Zone {
         first_chunk: chunks.start.into(),
         chunks: (chunks.len() as u32).into(),
         role: role.into(),
-        reserved: 0.into(),
+        is_stale: 0.into(),
         partner: partner.into(),
     }
 }

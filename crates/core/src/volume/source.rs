@@ -1,9 +1,9 @@
 //! From a source as users write it to devices.
 
-use super::members::find_superblock;
+use super::members::{peek, without_superseded};
 use crate::error::refuse;
 use crate::format::Superblock;
-use crate::media::{Access, Device};
+use crate::media::Device;
 use crate::{Escaped, PoolError, os};
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
@@ -30,8 +30,7 @@ fn pools_in(
     let candidates = entries.filter(|entry| {
         entry.file_type().is_ok_and(|kind| !kind.is_symlink()) && is_candidate(entry)
     });
-    let probe =
-        |device: Device| Some((device.clone(), find_superblock(&device.open(Access::Peek).ok()?)?));
+    let probe = |device: Device| peek(&device).map(|superblock| (device, superblock));
     candidates.map(|entry| Device::Path(entry.path())).filter_map(probe).collect()
 }
 
@@ -68,5 +67,5 @@ pub fn resolve_source(source: &OsStr) -> Result<Vec<Device>, PoolError> {
     if let Some((other, _)) = found.iter().find(|(_, pool)| pool.pool_id != first.pool_id) {
         refuse!(Members, "two pools have {source}, on {device} and {other}; use UUID= or a path");
     }
-    Ok(found.into_iter().map(|(device, _)| device).collect())
+    Ok(without_superseded(found))
 }

@@ -1,4 +1,4 @@
-//! Making a pool, and making it larger.
+//! Making a pool.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -9,9 +9,9 @@ use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
-use pmfs_core::{Device, Escaped, Pool};
+use pmfs_core::{Escaped, Pool};
 
-use super::{devices, resolve};
+use super::devices;
 
 /// How file data is protected. Metadata is always checksummed and mirrored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -120,49 +120,5 @@ impl FormatOptions {
             Err(errno) => Err(errno.into()),
         }
         .map_err(cannot_create)
-    }
-}
-
-/// How to enlarge a pool that is closed, as `pmfs grow` does. A power cut leaves the old pool or
-/// the new one.
-///
-/// ```
-/// # let dir = tempfile::tempdir_in("/dev/shm")?;
-/// # let path = dir.path().join("pool");
-/// # pmfs::Pmfs::create(&path, 64 << 20)?;
-/// pmfs::GrowOptions::new().size(128 << 20).grow(&path)?;
-/// # std::io::Result::Ok(())
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct GrowOptions(pmfs_core::Growth);
-
-impl GrowOptions {
-    /// No growth yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The new size of the pool's last file, and in a mirrored pool of every smaller one; or the
-    /// size of the added files that do not exist yet.
-    pub fn size(&mut self, bytes: u64) -> &mut Self {
-        self.0.size = Some(bytes);
-        self
-    }
-
-    /// Adds a device to the pool.
-    pub fn add_device(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.0.add.push(Device::Path(path.as_ref().to_owned()));
-        self
-    }
-
-    /// Overwrites added devices that hold a pool or other data.
-    pub fn force(&mut self, force: bool) -> &mut Self {
-        self.0.force = force;
-        self
-    }
-
-    /// Grows the pool that `source` names, as for [`Pmfs::open`](crate::Pmfs::open).
-    pub fn grow(&self, source: impl AsRef<Path>) -> io::Result<()> {
-        Ok(Pool::grow(&resolve(source)?, &self.0, &pmfs_core::OpenOptions::default())?)
     }
 }

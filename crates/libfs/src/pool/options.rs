@@ -41,7 +41,8 @@ impl PoolOptions {
         self
     }
 
-    /// Lets a mirrored pool be opened [read-only](Self::read_only) with one device missing.
+    /// Lets a mirrored pool be opened with one device missing or stale. Unless it is
+    /// [read-only](Self::read_only), that device is then stale until [`Pmfs::replace`] fills it.
     pub fn degraded(&mut self, degraded: bool) -> &mut Self {
         self.core.degraded = degraded;
         self

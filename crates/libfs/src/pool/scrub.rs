@@ -47,15 +47,21 @@ impl Pmfs {
     ) -> io::Result<ScrubReport> {
         let pool = &self.context("scrubbing")?.pool;
         let report = pool.scrub(&mut |done, total| progress(done, total).is_continue())?;
+        Ok(ScrubReport::from_core(report))
+    }
+}
+
+impl ScrubReport {
+    pub(super) fn from_core(report: pmfs_core::ScrubReport) -> ScrubReport {
         let describe = |file: pmfs_core::DamagedFile| DamagedFile {
             path: OsString::from_vec(file.path).into(),
             ranges: file.ranges,
         };
-        Ok(ScrubReport {
+        ScrubReport {
             inodes: report.inodes,
             bytes: report.bytes,
             repaired: report.repaired,
             damaged: report.damaged.into_iter().map(describe).collect(),
-        })
+        }
     }
 }

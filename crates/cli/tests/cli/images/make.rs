@@ -40,7 +40,7 @@ pub fn make(image: &Image) -> io::Result<()> {
     if !added.is_empty() {
         let growth =
             Growth { size: Some(image.members[2]), add: added.to_vec(), ..Growth::default() };
-        Pool::grow(formatted, &growth, &plain)?;
+        Pool::open(formatted, &plain)?.grow(&growth)?;
     }
 
     let camera = Arc::new(Camera::default());

@@ -3,7 +3,7 @@
 
 use super::Loan;
 use crate::error::{Errno, Result};
-use crate::format::{Address, PAGE, PAGE_SIZE};
+use crate::format::{Address, PAGE, PAGE_SIZE, Run};
 use crate::fs::Contents;
 use crate::fs::write::pages_of;
 use crate::pool::files::Access;
@@ -62,8 +62,9 @@ impl Borrowed {
         }
         let len = (range.end - range.start).min((PAGE_SIZE - start) as u64) as usize;
         let chunk_pages = self.loan.engine().volume().layout.chunk_pages;
-        let held = self.loan.hold(contents, index);
+        let held = self.loan.lendable(contents, index);
         let held = held.filter(|&page| self.loan.engine().volume().media.can_lend(page));
+        held.inspect(|&page| self.loan.hold(Run::single(page)));
         match (held, self.parts.last_mut()) {
             (Some(page), Some(Part::Pool(address, joined)))
                 if *address + *joined == page.address() && page.0 % chunk_pages != 0 =>

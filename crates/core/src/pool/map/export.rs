@@ -4,9 +4,12 @@
 //! to a mark on its descriptor of the device, which the kernel keeps for as long as anything maps
 //! through that descriptor.
 
-use super::{Mapping, MappingMut};
+use super::lease::InheritedLease;
+use super::{Loan, Mapping, MappingMut};
 use crate::error::{Errno, Result, require};
-use crate::media::{Mark, Plan};
+use crate::format::Run;
+use crate::fs::map::{Lease, Request};
+use crate::media::{Mark, MarkRecord, Plan};
 use crate::{Node, Pool, Sharing, Transaction};
 use parking_lot::Mutex;
 use std::fs::File;
@@ -40,6 +43,32 @@ struct Export {
 enum Lent {
     ToRead(Mapping),
     ToWrite(MappingMut),
+    InheritedToRead(Loan),
+    InheritedToWrite(InheritedLease),
+}
+
+/// An export, as a keeper has it.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct ExportRecord {
+    mark: MarkRecord,
+    /// The pages that are lent to read.
+    pub runs: Vec<Run>,
+    pub lease: Option<Lease>,
+}
+
+impl Exports {
+    /// Runs `work` with the number of exports, none of which ends meanwhile.
+    pub fn with_count<R>(&self, work: impl FnOnce(usize) -> R) -> R {
+        let _turn = self.reclaiming.lock();
+        let count = self.state.lock().all.len();
+        work(count)
+    }
+
+    /// Forgets them, once the pool is a successor's.
+    pub fn clear(&self) {
+        let all = std::mem::take(&mut self.state.lock().all);
+        drop(all);
+    }
 }
 
 /// Another process, which is about to map the pool's devices.
@@ -71,23 +100,54 @@ impl Pool {
         // Its holder has only the processor's instructions to make a store durable.
         require(sharing != Some(Sharing::Shared) || !media.needs_msync(), Errno::EOPNOTSUPP)?;
         let mark = media.mark(&borrower.devices)?;
+        let mut record = ExportRecord { mark: mark.record()?, runs: Vec::new(), lease: None };
         let (plan, pages) = self.unless_unmapped(|| match sharing {
-            None => self.map(node, offset, len).map(|map| (map.plan(), Lent::ToRead(map))),
+            None => {
+                let map = self.map(node, offset, len)?;
+                record.runs = map.runs().to_vec();
+                Ok((map.plan(), Lent::ToRead(map)))
+            }
             Some(sharing) => {
-                let map = self.lease(node, offset, len, sharing, Some(&borrower.name))?;
+                let holder = Some(borrower.name.as_str());
+                let map = self.lease(Request { node, offset, len, sharing, holder })?;
+                record.lease = Some(map.lease().clone());
                 Ok((map.plan(), Lent::ToWrite(map)))
             }
         })?;
         let plan = plan.ok_or(Errno::EACCES)?;
+        if mark.has_own_lookout() {
+            let volume = self.engine().volume();
+            volume.tell_keeper(&volume.latest())?;
+        }
+        self.keep(mark.number(), Some(&record))?;
+        self.watch_over(Export { mark, _pages: pages, _charge: borrower.charge }).map(|()| plan)
+    }
 
+    /// Takes over a predecessor's export. The references to its runs have been counted.
+    pub(in crate::pool) fn inherit_export(
+        &self,
+        record: ExportRecord,
+        files: &[File],
+    ) -> Result<()> {
+        let mark = self.engine().volume().media.inherit_mark(&record.mark, files)?;
+        let mut loan = Loan::new(self)?;
+        loan.inherit(&record.runs);
+        let pages = match record.lease {
+            None => Lent::InheritedToRead(loan),
+            Some(lease) => Lent::InheritedToWrite(InheritedLease::resume(lease, loan)?),
+        };
+        self.watch_over(Export { mark, _pages: pages, _charge: Box::new(()) })
+    }
+
+    fn watch_over(&self, export: Export) -> Result<()> {
         let mut state = self.shared.exports.state.lock();
         if !state.has_collector {
             let pool = self.clone();
             thread::Builder::new().name("pmfs-exports".into()).spawn(move || pool.collect())?;
             state.has_collector = true;
         }
-        state.all.push(Export { mark, _pages: pages, _charge: borrower.charge });
-        Ok(plan)
+        state.all.push(export);
+        Ok(())
     }
 
     /// Runs `work`, and once more if a map was in its way that no longer exists.
@@ -113,7 +173,10 @@ impl Pool {
         let _turn = exports.reclaiming.lock();
         let unmapped: Vec<_> =
             exports.state.lock().all.extract_if(.., |export| export.mark.is_gone()).collect();
-        drop(unmapped);
+        for export in unmapped {
+            // A keeper that cannot be reached has no successor to tell.
+            _ = self.keep(export.mark.number(), None::<&ExportRecord>);
+        }
     }
 
     fn collect(&self) {

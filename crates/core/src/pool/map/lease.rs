@@ -4,7 +4,7 @@
 use super::Loan;
 use crate::commit::Role;
 use crate::error::{Errno, Result, require};
-use crate::fs::map::{self, Lease};
+use crate::fs::map::{self, Lease, Request};
 use crate::media::{Plan, Window};
 use crate::pool::files::Access;
 use crate::pool::operations::is_blocked_by_this_thread;
@@ -56,6 +56,10 @@ impl MappingMut {
         unsafe { self.window.write(&self.loan.engine().volume().media, range.start, data) }
     }
 
+    pub(super) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
     pub(super) fn plan(&self) -> Option<Plan> {
         self.window.plan(self.bytes.start, &self.loan.engine().volume().media)
     }
@@ -75,6 +79,28 @@ impl Drop for MappingMut {
         if volume.require_open().is_ok() {
             _ = self.window.persist(&volume.media, 0..(leased.end - leased.start) as usize);
         }
+        end(&self.loan.pool, self.lease.clone());
+    }
+}
+
+/// A lease that a predecessor has granted to another process.
+pub(super) struct InheritedLease {
+    lease: Lease,
+    loan: Loan,
+}
+
+impl InheritedLease {
+    pub fn resume(lease: Lease, mut loan: Loan) -> Result<InheritedLease> {
+        let pages = loan.engine().run(Role::Housekeeping, |op| map::resume(op, &lease))?;
+        pages.into_iter().for_each(|page| _ = loan.admit(page));
+        Ok(InheritedLease { lease, loan })
+    }
+}
+
+impl Drop for InheritedLease {
+    fn drop(&mut self) {
+        // It fails only for good, and then so does protecting the pages.
+        _ = self.loan.engine().run(Role::Housekeeping, |op| map::adopt_stores(op, self.lease.node));
         end(&self.loan.pool, self.lease.clone());
     }
 }
@@ -100,22 +126,15 @@ impl Pool {
     /// Maps a range for writing. Until the map is dropped, its pages have no checksums, and
     /// reading, changing, sharing or borrowing them, or taking a snapshot, fails with `EBUSY`.
     pub fn map_mut(&self, node: Node, offset: u64, len: u64) -> Result<MappingMut> {
-        self.lease(node, offset, len, Sharing::Exclusive, None)
+        self.lease(Request { node, offset, len, sharing: Sharing::Exclusive, holder: None })
     }
 
     /// The bytes of a shared one must not be borrowed.
-    pub(super) fn lease(
-        &self,
-        node: Node,
-        offset: u64,
-        len: u64,
-        sharing: Sharing,
-        holder: Option<&str>,
-    ) -> Result<MappingMut> {
-        let loan = Loan::new(self)?;
+    pub(super) fn lease(&self, request: Request<'_>) -> Result<MappingMut> {
+        let mut loan = Loan::new(self)?;
         let (window, lease) =
-            self.change(|op| map::lease(op, node, offset, len, sharing, holder))?;
-        let start = (offset - lease.bytes().start) as usize;
-        Ok(MappingMut { window, bytes: start..start + len as usize, lease, loan })
+            self.change(|op| map::lease(op, request, &mut |page| loan.admit(page)))?;
+        let start = (request.offset - lease.bytes().start) as usize;
+        Ok(MappingMut { window, bytes: start..start + request.len as usize, lease, loan })
     }
 }

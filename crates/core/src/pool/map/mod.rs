@@ -11,7 +11,7 @@ mod loan;
 mod read_only;
 
 pub use borrow::Borrowed;
-pub use export::{Borrower, Exports};
+pub use export::{Borrower, ExportRecord, Exports};
 pub use extents::Extent;
 pub use lease::MappingMut;
 pub use loan::{Loan, Loans};

@@ -40,6 +40,10 @@ impl Deref for Mapping {
 }
 
 impl Mapping {
+    pub(super) fn runs(&self) -> &[Run] {
+        self.loan.runs()
+    }
+
     pub(super) fn plan(&self) -> Option<Plan> {
         let media = &self.loan.engine().volume().media;
         match &self.memory {
@@ -68,7 +72,7 @@ fn show(loan: &mut Loan, contents: Contents<'_>, pages: Range<u64>) -> Result<Me
     let (mut runs, mut to_copy) = (Vec::<(u64, Run)>::new(), Vec::new());
     let mut next = pages.start;
     while next < pages.end {
-        let Some(page) = loan.hold(contents, next) else {
+        let Some(page) = loan.lendable(contents, next) else {
             let data = contents.next_data(next).unwrap_or(pages.end);
             to_copy.extend((data == next).then_some(next));
             next = data.max(next + 1);
@@ -86,6 +90,7 @@ fn show(loan: &mut Loan, contents: Contents<'_>, pages: Range<u64>) -> Result<Me
         next += 1;
     }
 
+    runs.iter().for_each(|&(_, run)| loan.hold(run));
     let (engine, media) = (loan.engine(), &loan.engine().volume().media);
     let whole: Vec<Run> = runs.iter().map(|(_, run)| *run).collect();
     if whole.iter().map(|run| u64::from(run.count)).sum::<u64>() == pages.end - pages.start

@@ -50,7 +50,6 @@ pub struct Queue {
     lists: Mutex<Lists>,
     bell: Bell,
     has_cleaner: bool,
-    pool_pages: u64,
     space: Arc<Allocator>,
     /// See [`Queue::turn_at`].
     turns: [Mutex<()>; 32],
@@ -96,9 +95,9 @@ pub fn is_wasteful(inode: &Inode, excess: u64) -> bool {
 }
 
 impl Queue {
-    pub fn new(has_cleaner: bool, pool_pages: u32, space: Arc<Allocator>) -> Queue {
+    pub fn new(has_cleaner: bool, space: Arc<Allocator>) -> Queue {
         let (lists, bell, turns, making_room) = Default::default();
-        Queue { lists, bell, has_cleaner, pool_pages: pool_pages.into(), space, turns, making_room }
+        Queue { lists, bell, has_cleaner, space, turns, making_room }
     }
 
     pub fn has_cleaner(&self) -> bool {
@@ -106,12 +105,12 @@ impl Queue {
     }
 
     pub fn longest_piece(&self) -> u64 {
-        (self.pool_pages / PAGES_PER_PIECE).clamp(*PIECE.start(), *PIECE.end())
+        (self.space.total() / PAGES_PER_PIECE).clamp(*PIECE.start(), *PIECE.end())
     }
 
     /// The segments that a log may gain while it waits for the cleaner.
     fn grace(&self) -> u64 {
-        (self.pool_pages / PAGES_PER_GRACE).clamp(*GRACE.start(), *GRACE.end())
+        (self.space.total() / PAGES_PER_GRACE).clamp(*GRACE.start(), *GRACE.end())
     }
 
     /// Looks at a locked inode whose log `grew`, or from which something was removed.

@@ -72,7 +72,7 @@ pub fn scrub(engine: &Engine, progress: &mut dyn FnMut(u64, u64) -> bool) -> Res
     }
     if volume.may_write() {
         let dirty_shutdowns = |member| volume.region_of(member)?.hardware.dirty_shutdowns();
-        let dirty_shutdowns = (0..volume.device_of.len())
+        let dirty_shutdowns = (0..volume.shape().members.len())
             .map(|member| dirty_shutdowns(member).unwrap_or(0))
             .collect();
         let fact = Fact::Scrubbed { damaged: damaged.len() as u64, dirty_shutdowns };
@@ -114,10 +114,14 @@ impl Scrub<'_> {
                 volume.note_repair(Repaired::Metadata, home, "a commit word");
             }
         }
-        let superblock = self.engine.superblock.lock();
-        for member in 0..volume.device_of.len() {
-            if volume.superblock_copies(member).contains(&None) && volume.may_write() {
-                volume.write_superblocks(&superblock, member..member + 1, Barrier::Adopt)?;
+        for member in 0..volume.shape().members.len() {
+            let latest = volume.latest();
+            if latest.region_of(member).is_some()
+                && volume.superblock_copies(member).contains(&None)
+                && volume.may_write()
+            {
+                volume.write_superblocks(&latest, member..member + 1, Barrier::Adopt)?;
+                drop(latest);
                 volume.note_repair(Repaired::Metadata, volume.start_of(member), "a superblock");
             }
         }

@@ -1,4 +1,4 @@
-//! Checks and prepares the devices that mkfs and grow are given.
+//! Checks and prepares the devices that mkfs, grow and replace are given.
 
 use crate::error::{PoolError, refuse};
 use crate::format::*;
@@ -8,11 +8,11 @@ use crate::volume::{Volume, members};
 use crate::{Device, Protection};
 
 /// Creates the files that are missing, and removes them again if `work` fails.
-pub fn with_new_files(
+pub fn with_new_files<R>(
     devices: &[Device],
     size: Option<u64>,
-    work: impl FnOnce() -> Result<(), PoolError>,
-) -> Result<(), PoolError> {
+    work: impl FnOnce() -> Result<R, PoolError>,
+) -> Result<R, PoolError> {
     let mut created = Vec::new();
     let create = |device: &Device| match device {
         Device::Path(path) if size.is_none() && !path.exists() => {
@@ -92,7 +92,7 @@ pub fn reserve(
         .try_for_each(|(region, addition)| region.reserve(size.unwrap_or(addition.bytes.end)))
 }
 
-fn require_blank(region: &Region) -> Result<(), PoolError> {
+pub fn require_blank(region: &Region) -> Result<(), PoolError> {
     let device = &region.device;
     if let Some(pool) = members::find_superblock(region) {
         refuse!(
@@ -107,12 +107,10 @@ fn require_blank(region: &Region) -> Result<(), PoolError> {
     Ok(())
 }
 
-/// Erases whatever could be taken for a superblock in some bytes of a device.
-pub fn invalidate(volume: &Volume, device: usize, from: u64) {
-    let offsets = backup_offsets(volume.media.regions()[device].len()).chain([0]);
-    offsets
-        .filter(|&offset| offset >= from)
-        .for_each(|offset| volume.media.stream_to_device(device, offset, &[0; LINE_SIZE]));
+/// Erases whatever could be taken for a superblock, at those of its places that `is_wanted` picks.
+pub fn invalidate(volume: &Volume, region: &Region, is_wanted: impl Fn(u64) -> bool) {
+    let offsets = backup_offsets(region.len()).chain([0]).filter(|&offset| is_wanted(offset));
+    offsets.for_each(|offset| volume.media.stream_to_device(region, offset, &[0; LINE_SIZE]));
 }
 
 /// Unguessable numbers or, from a seed, repeatable ones.
