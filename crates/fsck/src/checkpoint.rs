@@ -26,6 +26,8 @@ type Comparison = Result<(), String>;
 pub fn check(survey: &mut Survey, volume: &Volume) {
     let bytes = read(volume);
     let outcome = match bytes.as_deref().and_then(Checkpoint::parse) {
+        // It has no twin, and may have lain there.
+        None if volume.lacks_a_member() => Ok(()),
         None => Err("is damaged".into()),
         Some(checkpoint) => checkpoint.compare(survey, volume),
     };

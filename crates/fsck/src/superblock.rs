@@ -2,9 +2,8 @@
 
 use crate::ProblemKind;
 use crate::findings::{Findings, Remedy};
-use pmfs_core::format::{Address, Superblock, feature};
+use pmfs_core::format::{Superblock, feature};
 use pmfs_core::raw::Volume;
-use zerocopy::{FromZeros, IntoBytes};
 
 /// Whether the pool was closed cleanly, with a checkpoint.
 pub fn is_closed(superblock: &Superblock) -> bool {
@@ -18,7 +17,7 @@ pub fn check(volume: &Volume, findings: &mut Findings) -> bool {
         let copies = volume.superblock_copies(member);
         for (copy, offset) in [0, about.backup_offset.get()].into_iter().enumerate() {
             let Some(other) = copies[1 - copy] else { continue };
-            let found = copies[copy].unwrap_or_else(|| read(volume, member, offset));
+            let found = copies[copy].unwrap_or_else(|| volume.read_superblock(member, offset));
             // mkfs writes the backup last, over whatever was there.
             let unwritten = copy == 1 && other.version == 1;
             let expected = Superblock { own_offset: offset.into(), ..other };
@@ -52,17 +51,4 @@ fn is_same_pool(found: Superblock, expected: Superblock) -> bool {
         && found.spans.starts_with(expected.spans())
         && found.zones.starts_with(expected.zones());
     rest == expected && (keeps_its_rows || !is_closed(&expected))
-}
-
-/// The bytes where a superblock should be.
-fn read(volume: &Volume, member: usize, offset: u64) -> Superblock {
-    let (mut found, mut start) = (Superblock::new_zeroed(), 0);
-    for span in volume.superblock.spans() {
-        let within = offset.wrapping_sub(span.offset.get());
-        if span.member == member as u64 && within < span.len.get() {
-            volume.read(Address(start + within), found.as_mut_bytes());
-        }
-        start += span.len.get();
-    }
-    found
 }

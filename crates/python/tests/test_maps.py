@@ -209,3 +209,26 @@ def test_workers_map_the_same_bytes(connected, start_method):
     assert total == TOTAL
     assert os.path.samefile(backing[0], connected.info().devices[0].path)
     assert found == [(total, backing)] * 4
+
+
+def test_an_inherited_array_keeps_its_bytes_after_the_parent_has_reused_the_space(fs):
+    fs.write_bytes("/array", bytes([7]) * (1 << 20))
+    with fs.open("/array", "rb") as file:
+        array = numpy.frombuffer(file.map(), "u1")
+    context = multiprocessing.get_context("fork")
+    is_reused = context.Event()
+
+    def child(inherited):
+        is_reused.wait()
+        assert (inherited == 7).all()
+
+    worker = context.Process(target=child, args=(array,))
+    worker.start()
+    del array
+    fs.remove("/array")
+    with fs.open("/filler", "wb", 0) as filler, raises_errno(errno.ENOSPC):
+        while True:
+            filler.write(bytes([9]) * (1 << 16))
+    is_reused.set()
+    worker.join()
+    assert worker.exitcode == 0

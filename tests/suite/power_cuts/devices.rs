@@ -61,5 +61,6 @@ pub fn degraded_writes(trial: Trial) -> Verdict {
 
 pub fn losing_a_member(trial: Trial) -> Verdict {
     let ops = in_order(vec![just(Op::LoseMember(0)), writes()]);
-    cut_after(trial, &[Rig::TWO_MIRRORED], names(), ops)
+    // A close that seals logs, cut just as a member is lost, would be two faults at once.
+    cut_after(trial, &[Rig::TWO_MIRRORED], in_order(vec![names(), just(Op::Reopen)]), ops)
 }

@@ -50,9 +50,9 @@ impl Grow {
             add: new_members(&self.add),
             force: self.force,
         };
-        let pool = self.pool.open(crate::target::Access::Write)?;
-        pool.grow(&growth)?;
-        pool.close()?;
+        self.pool
+            .patience
+            .retry(|| pmfs_core::Pool::grow_closed(&devices, &growth, Default::default()))?;
 
         devices.extend(growth.add);
         info::outline(&devices, self.format)

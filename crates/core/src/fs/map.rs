@@ -7,7 +7,7 @@ use crate::commit::{Held, Notice};
 use crate::error::{Attempt, Errno, Result, require};
 use crate::format::{PAGE, PAGE_SIZE, Page, Run, SAME_TIME};
 use crate::inode::{Inode, PageRef, State};
-use crate::media::{Barrier, Window};
+use crate::media::{Barrier, Way, Window};
 use crate::space::Reserve;
 use std::ops::Range;
 
@@ -215,7 +215,7 @@ fn open_window(
     let refs: Vec<_> = op.inode(held).file()?.pages.range(pages).collect();
     require(refs.iter().all(|(_, page)| admit(page.page)), Errno::EBUSY)?;
     let runs: Vec<_> = refs.iter().map(|(_, page)| Run::single(page.page)).collect();
-    let window = op.fs.store.volume().media.window(&runs, true)?;
+    let window = op.fs.store.volume().media.window(&runs, Way::Write)?;
     let mut writer = Writer::of(op, held, SAME_TIME, 0);
     for (index, page) in refs.into_iter().filter(|(_, page)| page.state() != State::Unprotected) {
         writer.record(index, State::Unprotected.record(page.page, 0));

@@ -107,6 +107,18 @@ impl AddressSpace {
         self.advise(range, libc::MADV_DONTFORK)
     }
 
+    /// Puts zeros in place of whatever has been placed.
+    ///
+    /// # Safety
+    /// No reference may point into it.
+    pub unsafe fn blank_in_use(&self) -> io::Result<()> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the range is ours, and the caller vouches that nothing borrows from it.
+        let placed = unsafe { libc::mmap(self.base.cast(), self.len, access, flags, -1, 0) };
+        succeeded(i32::from(placed == libc::MAP_FAILED))
+    }
+
     /// Fills all of it with zeros, which take memory only where they are overwritten.
     pub fn fill_with_zeros(&mut self) -> io::Result<()> {
         // SAFETY: the range is ours, and is anonymous memory that nothing could touch so far.

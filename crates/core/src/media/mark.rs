@@ -67,6 +67,10 @@ impl Mark {
     }
 }
 
+fn reopen(file: &File) -> Result<File> {
+    Ok(File::open(format!("/proc/thread-self/fd/{}", file.as_raw_fd()))?)
+}
+
 /// Whether a process still maps pages that an earlier opener has lent it.
 pub fn any_on(file: &File) -> bool {
     os::is_locked(file, MARKS).unwrap_or(false)
@@ -106,6 +110,12 @@ impl Media {
         Ok(Mark { byte: record.byte, lookouts })
     }
 
+    /// A new descriptor of each device, for reading. None, if any is not a file.
+    pub fn reopen(&self) -> Result<Vec<File>> {
+        let opened: Option<Vec<_>> = self.regions().iter().map(|region| region.opened()).collect();
+        opened.unwrap_or_default().into_iter().map(|opened| reopen(&opened.file)).collect()
+    }
+
     /// Marks another process's descriptors. `EACCES` unless they are of these devices, in order.
     pub fn mark(&self, theirs: &[File]) -> Result<Mark> {
         let regions = self.regions();
@@ -122,10 +132,7 @@ impl Media {
             os::lock_shared(theirs, byte..byte + 1).map_err(|_| Errno::EACCES)?;
             Ok(match is_same_inode {
                 true => Lookout::Own(ours.clone()),
-                false => self.look_out_from(File::open(format!(
-                    "/proc/thread-self/fd/{}",
-                    theirs.as_raw_fd()
-                ))?),
+                false => self.look_out_from(reopen(theirs)?),
             })
         };
         let pairs = regions.iter().map(|region| region.opened()).zip(theirs);

@@ -43,7 +43,7 @@ pub use shadow::Filled;
 pub use store::{InfallibleFence, flush};
 pub use tap::{Barrier, Tap};
 pub use tenancy::Vacancy;
-pub use window::Window;
+pub use window::{Way, Window};
 
 use crate::current::Current;
 use crate::error::{PoolError, Result, refuse};

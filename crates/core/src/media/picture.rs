@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::mapping::{AddressSpace, HUGE_PAGE};
-use super::{Media, PageBytes, Plan, Spot};
+use super::{Media, PageBytes, Plan, Spot, Way};
 use crate::error::Result;
 use crate::format::{PAGE_SIZE, Run};
 use std::ops::Range;
@@ -37,7 +37,7 @@ impl Picture {
     }
 
     /// Shows `run` from page `position` on, if its device can be mapped so. Tells whether it did.
-    pub fn show(&mut self, media: &Media, position: usize, run: Run) -> Result<bool> {
+    pub fn show(&mut self, media: &Media, position: usize, run: Run, way: Way<'_>) -> Result<bool> {
         let Some(Spot { region, offset }) = media.find(run.first.address()) else {
             return Ok(false);
         };
@@ -48,7 +48,7 @@ impl Picture {
         if !fits || self.space.placed.len() == MAX_PLACEMENTS {
             return Ok(false);
         }
-        media.place(&mut self.space, start..start + len, Spot { region, offset }, false)?;
+        media.place(&mut self.space, start..start + len, Spot { region, offset }, way)?;
         Ok(true)
     }
 

@@ -363,20 +363,27 @@ impl Region {
         self.opened().inspect(|opened| opened.is_kept.store(is_kept, Relaxed));
     }
 
-    /// Lets go of a device whose bytes `successor` now has. The addresses cannot be
-    /// unmapped, since a thread may have looked one up just before. So they show the successor.
-    pub fn give_way_to(&self, successor: &Region) -> io::Result<()> {
+    /// Lets go of a device that the pool no longer uses. Its addresses cannot be unmapped, since a
+    /// thread may have looked one up just before. So they show its successor, or else plain memory.
+    pub fn give_way_to(&self, successor: Option<&Region>) {
         self.release(false);
-        let Some((view, theirs)) = self.view.as_ref().zip(successor.opened()) else {
-            return Ok(());
+        let Some(view) = &self.view else { return };
+        let theirs = successor.map(|successor| successor.opened().map(|opened| &**opened));
+        let redirect = |theirs: Option<&Opened>| {
+            for view in self.lending_view.get().into_iter().flatten().chain([&**view]) {
+                // SAFETY: nothing of a device that leaves is lent, and its record has been closed.
+                unsafe { view.redirect(theirs) }?;
+            }
+            let nothing = File::open("/dev/null")?;
+            let to = theirs.map_or(&nothing, |theirs| &theirs.file);
+            os::redirect(&view.opened.file, to).and(os::redirect(&view.opened.lock, to))
         };
-        for view in self.lending_view.get().into_iter().flatten().chain([&**view]) {
-            // SAFETY: a member is replaced only while nothing of it is lent, and its record is closed.
-            unsafe { view.redirect(theirs) }?;
+        // A successor in this process's memory cannot be mapped again.
+        if !matches!(theirs, Some(None))
+            && let Err(error) = redirect(theirs.flatten())
+        {
+            ::log::warn!("{} stays mapped until the pool is closed: {error}", self.device);
         }
-        [&view.opened.file, &view.opened.lock]
-            .into_iter()
-            .try_for_each(|file| os::redirect(file, &theirs.file))
     }
 
     /// Lets others open it. Closing the file alone would leave it locked by a forked child.

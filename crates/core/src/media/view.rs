@@ -42,14 +42,21 @@ impl View {
         Ok(View { watch, space, len, opened: opened.clone() })
     }
 
-    /// Shows another device in place of its own. What lies past that one's end is never touched.
+    /// Shows another device, or zeros, in place of its own.
     ///
     /// # Safety
     /// Nothing may borrow from it.
-    pub unsafe fn redirect(&self, to: &Opened) -> io::Result<()> {
-        let len = self.len / to.granule * to.granule;
-        // SAFETY: the caller vouches for that.
-        unsafe { self.space.place_in_use(0..len, &to.file, 0, to.placement) }
+    pub unsafe fn redirect(&self, to: Option<&Opened>) -> io::Result<()> {
+        // SAFETY: the caller vouches for that. What lies past the other device's end is never used.
+        unsafe {
+            match to {
+                Some(to) => {
+                    let len = self.len / to.granule * to.granule;
+                    self.space.place_in_use(0..len, &to.file, 0, to.placement)
+                }
+                None => self.space.blank_in_use(),
+            }
+        }
     }
 
     /// The `count` words at `offset`. Panics if they lie outside, or are not aligned.

@@ -6,8 +6,18 @@ use super::{Barrier, Media, Placed, Plan, Spot, cpu};
 use crate::error::{Errno, Result, require};
 use crate::format::{Address, LINE_SIZE, PAGE_SIZE, Run};
 use crate::{Durability, Tap};
+use std::fs::File;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
+
+/// How pages are mapped.
+#[derive(Clone, Copy)]
+pub enum Way<'a> {
+    Write,
+    Read,
+    /// Through other descriptors than the pool's own, one for each device.
+    ReadThrough(&'a [File]),
+}
 
 /// A run of pages, and where it lies in the window.
 struct Pane {
@@ -35,7 +45,7 @@ impl Media {
     }
 
     /// Joins `runs`. They must meet at multiples of [`Media::window_granule`].
-    pub fn window(&self, runs: &[Run], writable: bool) -> Result<Window> {
+    pub fn window(&self, runs: &[Run], way: Way<'_>) -> Result<Window> {
         let mut panes: Vec<Pane> = Vec::new();
         for run in runs {
             let (address, len) = (run.first.address(), run.count as usize * PAGE_SIZE);
@@ -56,7 +66,7 @@ impl Media {
         }
         let first = panes.first().ok_or(Errno::EINVAL)?;
         let (base, space) = match self.window_granule() {
-            Some(granule) => self.map_panes(&panes, granule, writable)?,
+            Some(granule) => self.map_panes(&panes, granule, way)?,
             None => {
                 require(panes.len() == 1, Errno::EOPNOTSUPP)?;
                 let Spot { region, offset } = self.spot(first.address);
@@ -71,7 +81,7 @@ impl Media {
         &self,
         panes: &[Pane],
         granule: usize,
-        writable: bool,
+        way: Way<'_>,
     ) -> Result<(*mut u8, Option<AddressSpace>)> {
         // Start as far into a huge page as the first run does, so that huge pages can be used.
         let alignment = granule.max(HUGE_PAGE);
@@ -84,7 +94,7 @@ impl Media {
             require(start % granule == slack && (index == 0 || slack == 0), Errno::EOPNOTSUPP)?;
             let range = start - slack..(lead + pane.bytes.end).next_multiple_of(granule);
             let from = Spot { region, offset: offset - slack as u64 };
-            self.place(&mut space, range.clone(), from, writable)?;
+            self.place(&mut space, range.clone(), from, way)?;
             if region.backing != super::Backing::Disk {
                 space.prefault(range, false);
             }
@@ -98,12 +108,16 @@ impl Media {
         space: &mut AddressSpace,
         range: Range<usize>,
         Spot { region, offset }: Spot<'_>,
-        writable: bool,
+        way: Way<'_>,
     ) -> Result<()> {
         let opened = region.opened().ok_or(Errno::EOPNOTSUPP)?;
         let device = self.map.position_of(region).ok_or(Errno::EIO)?;
-        let how = Placement { writable, ..opened.placement };
-        space.place(range.clone(), &opened.file, offset, how)?;
+        let file = match way {
+            Way::ReadThrough(files) => files.get(device).ok_or(Errno::EIO)?,
+            Way::Read | Way::Write => &opened.file,
+        };
+        let how = Placement { writable: matches!(way, Way::Write), ..opened.placement };
+        space.place(range.clone(), file, offset, how)?;
         space.placed.push(Placed { range, device, offset, is_synchronous: how.synchronous });
         Ok(())
     }

@@ -73,7 +73,7 @@ impl Pool {
 
 impl Survey {
     fn take(devices: &[Device], options: &OpenOptions) -> Result<Survey, PoolError> {
-        let keeper = options.keeper.as_deref().filter(|_| !options.read_only);
+        let keeper = options.keeper.as_deref();
         let mut inheritance = keeper.map(Inheritance::from).transpose()?.flatten();
         let volume =
             Volume::open_after(inheritance.as_ref().map(|it| &it.legacy), devices, options)?;
@@ -220,7 +220,7 @@ impl Survey {
         let pool = Pool { shared: Arc::new(shared), role: Role::Caller };
 
         let start = || {
-            pool.take_up(inheritance.filter(|_| writable)).map_err(cannot_write)?;
+            pool.take_up(inheritance).map_err(cannot_write)?;
             if writable {
                 mend(pool.engine(), &catalog_repairs, &findings.unprotected);
             }
@@ -272,7 +272,9 @@ impl Survey {
 
 impl Pool {
     fn take_up(&self, inheritance: Option<Inheritance>) -> Result<()> {
-        if let Some(Inheritance { legacy, exports, .. }) = inheritance {
+        if let Some(Inheritance { legacy, mut exports, .. }) = inheritance {
+            // Nothing is in the way of a writable map where nothing else is written.
+            exports.retain(|export| export.lease.is_none() || self.engine().volume().may_write());
             exports
                 .into_iter()
                 .try_for_each(|export| self.inherit_export(export, &legacy.locks))?;

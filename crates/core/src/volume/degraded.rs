@@ -110,6 +110,11 @@ impl Volume {
         Ok(())
     }
 
+    /// Whether it is a mirror that has been opened without a member, or has lost one.
+    pub fn lacks_a_member(&self) -> bool {
+        self.shape.missing_member().is_some()
+    }
+
     /// Whether the page's own place is on a member that is missing, or about to be dropped.
     pub(crate) fn is_missing(&self, page: Page) -> bool {
         let casualty = self.media.casualty().map(|(region, _)| region.number);

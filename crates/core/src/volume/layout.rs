@@ -117,12 +117,18 @@ impl Layout {
                 })
             })
         };
+        let has_counterpart = |zone: &Zone| {
+            let second_home = Run { first: layout.homes[1].page(), count: layout.chunk_pages };
+            layout.protection == Protection::Mirror
+                && (zone.role == role::REDUNDANCY || zone.pages == second_home)
+        };
         let whole = Page(layout.pages).address().0 == spans.last()?.end
             && layout.homes[0].0 == 0
             && layout.homes[1].0 != 0
             && layout.homes.iter().all(is_home)
             && (0..).zip(superblock.members()).all(has_headers)
-            && layout.allocatable().all(has_partner);
+            && layout.allocatable().all(has_partner)
+            && layout.zones.iter().filter(|zone| zone.is_stale).all(has_counterpart);
         whole.then_some(layout)
     }
 

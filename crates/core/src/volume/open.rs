@@ -110,7 +110,7 @@ impl Volume {
             journaling: Journaling::new(shape.superblock.has_stale_parts()),
             shape: Current::new(shape),
             demands: options.into(),
-            keeper: options.keeper.clone().filter(|_| !options.read_only),
+            keeper: options.keeper.clone(),
             mode: Mode::new(true),
             faults: FaultLog::new_zeroed().into(),
         })

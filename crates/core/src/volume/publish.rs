@@ -6,13 +6,20 @@ use crate::format::{PAGE_SIZE, Superblock, feature};
 use crate::media::{Barrier, Device, Region};
 use parking_lot::MutexGuard;
 use std::ops::Range;
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 impl Volume {
     /// Each of a member's two superblocks, if it is valid.
     pub fn superblock_copies(&self, member: usize) -> [Option<Superblock>; 2] {
         let superblock = &self.shape.superblock;
         self.region_of(member).map_or([None; 2], |region| copies_on(region, superblock, member))
+    }
+
+    /// The bytes where one of a member's superblocks should be.
+    pub fn read_superblock(&self, member: usize, offset: u64) -> Superblock {
+        let mut found = Superblock::new_zeroed();
+        self.region_of(member).inspect(|region| region.read(offset, found.as_mut_bytes()));
+        found
     }
 
     /// Makes `superblock` the pool's, under a new version, and returns it as written.

@@ -47,6 +47,15 @@ impl File {
         }))
     }
 
+    /// Like [`File::map`], for a binding whose users fork and then go on using the map.
+    #[doc(hidden)]
+    pub fn map_for_children(&self, offset: u64, len: u64) -> io::Result<Map> {
+        let Way::Embedded(context) = &self.route.way else { return self.map(offset, len) };
+        self.opened.require_mappable(false)?;
+        let map = || context.pool.map_for_children(self.node(), offset, len);
+        Ok(Map(Lent::Here(context.pool.unless_unmapped(map)?)))
+    }
+
     /// Maps a range as one writable slice over the file's own pages.
     ///
     /// The range must lie within the file and not be empty (EINVAL). The map is exclusive: while it

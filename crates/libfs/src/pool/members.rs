@@ -3,10 +3,11 @@
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::Duration;
 
-use pmfs_core::{Device, MemberName, Replacement};
+use pmfs_core::{Device, MemberName, Pool, Replacement};
 
-use super::{Pmfs, ScrubReport};
+use super::{Pmfs, ScrubReport, resolve};
 
 /// How to enlarge a pool, as `pmfs grow` does. A power cut leaves the old pool or the new one.
 ///
@@ -47,9 +48,7 @@ impl GrowOptions {
 
     /// Grows the closed pool that `source` names, as for [`Pmfs::open`].
     pub fn grow(&self, source: impl AsRef<Path>) -> io::Result<()> {
-        let fs = Pmfs::open(source)?;
-        fs.grow(self)?;
-        fs.close()
+        Ok(Pool::grow_closed(&resolve(source)?, &self.0, Duration::ZERO)?)
     }
 }
 

@@ -60,6 +60,7 @@ fn an_interrupted_replacement_goes_on_and_its_target_is_never_a_pool() {
     let at_the_half =
         |done, _| if done < 20 * MIB { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     fs.replace_with(&options, at_the_half).unwrap_err();
+    assert!(!is_open_here(&new));
     assert_refused(&new, &["stale", "pmfs replace"], || Pmfs::open(&new));
 
     fs.write("/later", noise(2, MIB)).unwrap();
@@ -151,7 +152,7 @@ fn what_cannot_be_read_comes_from_the_mirror_or_is_listed() {
         let fs = Pmfs::from_core(Pool::open(&[Device::Path(old.clone())], &bad).unwrap());
 
         let damaged = fs.replace(&ReplaceOptions::device(&old, &new)).unwrap().scrub.damaged;
-        assert_eq!(damaged.len(), lost);
+        assert_eq!((damaged.len(), fs.info().devices[0].errors), (lost, 0));
         assert!(damaged.iter().all(|file| file.ranges.len() == 1 && file.ranges[0] == (0..4096)));
         fs.close().unwrap();
         let fs = Pmfs::open(&new).unwrap();
@@ -160,6 +161,5 @@ fn what_cannot_be_read_comes_from_the_mirror_or_is_listed() {
             ["/unreadable", "/rotten", "/sound"].into_iter().filter(is_right).count(),
             3 - lost
         );
-        assert_eq!(fs.info().devices[0].errors, 0);
     }
 }

@@ -1,8 +1,8 @@
 //! What a forked child finds where an opened pool's maps were.
 //!
 //! The library leaves holes there, and an array that the child has inherited would point into them.
-//! So a read-only map stays shared. A writable one becomes a private copy, because the parent cannot
-//! know when the child is done, and its stores must not reach pages that have been reused.
+//! So a read-only map stays shared, and the pool keeps its pages for as long as any process has it.
+//! A writable one becomes a private copy: the child's stores must not outlast the parent's lease.
 
 #![allow(unsafe_code)]
 

@@ -35,7 +35,7 @@ impl Pages {
             let mut map = file.map_mut(offset, len)?;
             (map.as_mut_ptr().expose_provenance(), Access::Writable(map.into()))
         } else {
-            let map = file.map(offset, len)?;
+            let map = file.map_for_children(offset, len)?;
             (map.as_ptr().expose_provenance(), Access::ReadOnly { _map: map })
         };
         let len = len as usize;

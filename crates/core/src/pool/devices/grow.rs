@@ -7,11 +7,28 @@ use crate::format::Superblock;
 use crate::media::{Access, Barrier, Region, Vacancy};
 use crate::service::retire;
 use crate::volume::plan::{self, Addition};
-use crate::volume::{Shape, members};
-use crate::{Growth, Pool, Protection};
+use crate::volume::{Shape, Volume, members};
+use crate::{Device, Growth, OpenOptions, Pool, Protection};
 use std::time::Duration;
 
 impl Pool {
+    /// Grows a closed pool. If the size makes no sense, no byte has changed.
+    pub fn grow_closed(
+        devices: &[Device],
+        growth: &Growth,
+        wait: Duration,
+    ) -> Result<(), PoolError> {
+        let options = OpenOptions { wait, ..OpenOptions::default() };
+        if growth.add.is_empty() {
+            let volume =
+                Volume::open(devices, &OpenOptions { read_only: true, ..options.clone() })?;
+            plan_lengthening(&volume, &mut { volume.superblock }, growth)?;
+        }
+        let pool = Pool::open(devices, &options)?;
+        pool.grow(growth)?;
+        pool.close().map_err(|errno| PoolError::io(format_args!("close {}", devices[0]), errno))
+    }
+
     /// Lengthens members, or adds some.
     pub fn grow(&self, growth: &Growth) -> Result<(), PoolError> {
         if growth.is_relative && !growth.add.is_empty() {
@@ -54,20 +71,10 @@ impl Work<'_> {
     }
 
     fn lengthen(&self, tables: &mut Superblock, growth: &Growth) -> Result<Vec<Gain>, PoolError> {
-        let (shape, protection) = (self.volume().shape(), self.volume().layout.protection);
-        let first = if protection == Protection::Mirror { 0 } else { shape.members.len() - 1 };
-        let longest = |member: usize| Some((member, &**shape.members[member].last()?));
-        let (possible, impossible): (Vec<_>, Vec<_>) = (first..shape.members.len())
-            .filter_map(longest)
-            .map(|(member, region)| Ok((longer(tables, member, region, growth)?, region)))
-            .partition(Result::is_ok);
-        let chosen = if possible.is_empty() { impossible } else { possible };
-        let chosen: Vec<_> = chosen.into_iter().collect::<Result<_, PoolError>>()?;
-        let additions: Vec<_> = chosen.iter().map(|((addition, _), _)| addition.clone()).collect();
-        plan::extend(tables, protection, &additions)?;
-
         let mut gains = Vec::new();
-        for ((addition, size), region) in chosen {
+        for Lengthening { addition, size, region } in
+            plan_lengthening(self.volume(), tables, growth)?
+        {
             let mapping = (size > region.len()).then(|| region.lengthened(size)).transpose()?;
             mapping.iter().for_each(|mapping| mapping.prefault(addition.bytes.start, || true));
             gains.push((addition, mapping));
@@ -136,13 +143,36 @@ fn attach(shape: &mut Shape, (addition, mapping): Gain) -> Addition {
     addition
 }
 
-/// What a member gains, and its new size.
-fn longer(
+/// What a member gains, its new size, and its longest mapping so far.
+struct Lengthening<'a> {
+    addition: Addition,
+    size: u64,
+    region: &'a Region,
+}
+
+/// Adds the new space to `tables`, and changes nothing else.
+fn plan_lengthening<'a>(
+    volume: &'a Volume,
+    tables: &mut Superblock,
+    growth: &Growth,
+) -> Result<Vec<Lengthening<'a>>, PoolError> {
+    let (members, protection) = (&volume.shape().members, volume.layout.protection);
+    let first = if protection == Protection::Mirror { 0 } else { members.len() - 1 };
+    let (possible, impossible): (Vec<_>, Vec<_>) = (first..members.len())
+        .filter_map(|member| Some(longer(tables, member, members[member].last()?, growth)))
+        .partition(Result::is_ok);
+    let chosen = if possible.is_empty() { impossible } else { possible };
+    let chosen: Vec<_> = chosen.into_iter().collect::<Result<_, _>>()?;
+    let additions: Vec<_> = chosen.iter().map(|it| it.addition.clone()).collect();
+    plan::extend(tables, protection, &additions).map(|()| chosen)
+}
+
+fn longer<'a>(
     superblock: &Superblock,
     member: usize,
-    region: &Region,
+    region: &'a Region,
     growth: &Growth,
-) -> Result<(Addition, u64), PoolError> {
+) -> Result<Lengthening<'a>, PoolError> {
     let (chunk, start) = (u64::from(superblock.chunk_size.get()), superblock.member_len(member));
     let base = if growth.is_relative { start } else { 0 };
     let size = growth.size.map(|size| size.saturating_add(base));
@@ -156,5 +186,9 @@ fn longer(
             region.device
         );
     }
-    Ok((Addition { member, bytes: start..end }, size.unwrap_or(end)))
+    Ok(Lengthening {
+        addition: Addition { member, bytes: start..end },
+        size: size.unwrap_or(end),
+        region,
+    })
 }

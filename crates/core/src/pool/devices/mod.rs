@@ -120,9 +120,14 @@ impl<'a> Work<'a> {
     /// Stops filling whatever was being filled.
     fn drop_shadows(&self) {
         let mut latest = self.volume().latest();
-        if !std::mem::take(&mut latest.shadows).is_empty() {
-            // The shape was possible a moment ago.
-            _ = self.volume().take_shape(&latest);
+        let Some(region) = std::mem::take(&mut latest.shadows).pop().and_then(|it| it.region)
+        else {
+            return;
+        };
+        // The shape was possible a moment ago.
+        _ = self.volume().take_shape(&latest);
+        if latest.devices().iter().all(|member| member.number != region.number) {
+            region.give_way_to(None);
         }
     }
 }

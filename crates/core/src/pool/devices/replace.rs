@@ -196,11 +196,7 @@ impl Work<'_> {
             .dirty_shutdowns
             .set(new.hardware.dirty_shutdowns().unwrap_or(0));
         self.publish_member(&mut latest, member, &new, &old).map_err(|errno| self.failed(errno))?;
-        for region in old {
-            if let Err(error) = region.give_way_to(&new) {
-                ::log::warn!("{} stays mapped until the pool is closed: {error}", region.device);
-            }
-        }
+        old.iter().for_each(|region| region.give_way_to(Some(&new)));
         Ok(())
     }
 

@@ -43,7 +43,7 @@ struct Export {
 enum Lent {
     ToRead(Mapping),
     ToWrite(MappingMut),
-    InheritedToRead(Loan),
+    Held(Loan),
     InheritedToWrite(InheritedLease),
 }
 
@@ -132,11 +132,13 @@ impl Pool {
         let mark = self.engine().volume().media.inherit_mark(&record.mark, files)?;
         let mut loan = Loan::new(self)?;
         loan.inherit(&record.runs);
-        let pages = match record.lease {
-            None => Lent::InheritedToRead(loan),
-            Some(lease) => Lent::InheritedToWrite(InheritedLease::resume(lease, loan)?),
-        };
+        let Some(lease) = record.lease else { return self.hold_while_marked(mark, loan) };
+        let pages = Lent::InheritedToWrite(InheritedLease::resume(lease, loan)?);
         self.watch_over(Export { mark, _pages: pages, _charge: Box::new(()) })
+    }
+
+    pub(super) fn hold_while_marked(&self, mark: Mark, loan: Loan) -> Result<()> {
+        self.watch_over(Export { mark, _pages: Lent::Held(loan), _charge: Box::new(()) })
     }
 
     fn watch_over(&self, export: Export) -> Result<()> {

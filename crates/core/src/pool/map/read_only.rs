@@ -7,7 +7,7 @@ use crate::error::{Errno, Result, require};
 use crate::format::Run;
 use crate::fs::Contents;
 use crate::fs::map::{arrange, mappable_pages};
-use crate::media::{Picture, Plan, Window};
+use crate::media::{Picture, Plan, Way, Window};
 use crate::pool::files::Access;
 use crate::{Node, Pool};
 use std::ops::{Deref, Range};
@@ -56,17 +56,40 @@ impl Mapping {
 impl Pool {
     /// Maps a range for reading. Its pages are moved first, if they lie badly and can be.
     pub fn map(&self, node: Node, offset: u64, len: u64) -> Result<Mapping> {
+        self.map_in(Way::Read, node, offset, len)
+    }
+
+    /// The same for a map that forked children will keep. Its pages stay as they are, and the pool
+    /// open, until no process has it any more.
+    pub fn map_for_children(&self, node: Node, offset: u64, len: u64) -> Result<Mapping> {
+        let (media, own_loan) = (&self.engine().volume().media, Loan::new(self)?);
+        let devices = media.reopen()?;
+        if devices.is_empty() {
+            return self.map(node, offset, len);
+        }
+        let mark = media.mark(&devices)?;
+        let mut mapping = self.map_in(Way::ReadThrough(&devices), node, offset, len)?;
+        self.hold_while_marked(mark, std::mem::replace(&mut mapping.loan, own_loan))?;
+        Ok(mapping)
+    }
+
+    fn map_in(&self, way: Way<'_>, node: Node, offset: u64, len: u64) -> Result<Mapping> {
         let mut loan = Loan::new(self)?;
         // If that fails, what follows fails for the same reason or manages without.
         _ = self.change(|op| arrange(op, node, offset, len));
         let memory = self.consult(node, |inode| {
-            show(&mut loan, self.contents(node, inode)?, mappable_pages(inode, offset, len)?)
+            show(&mut loan, self.contents(node, inode)?, mappable_pages(inode, offset, len)?, way)
         })?;
         Ok(Mapping { memory, bytes: bytes_of(offset, len), loan })
     }
 }
 
-fn show(loan: &mut Loan, contents: Contents<'_>, pages: Range<u64>) -> Result<Memory> {
+fn show(
+    loan: &mut Loan,
+    contents: Contents<'_>,
+    pages: Range<u64>,
+    way: Way<'_>,
+) -> Result<Memory> {
     let chunk_pages = loan.engine().volume().layout.chunk_pages;
     // Each run lies within a chunk, and comes with the index of its first page.
     let (mut runs, mut to_copy) = (Vec::<(u64, Run)>::new(), Vec::new());
@@ -94,14 +117,14 @@ fn show(loan: &mut Loan, contents: Contents<'_>, pages: Range<u64>) -> Result<Me
     let (engine, media) = (loan.engine(), &loan.engine().volume().media);
     let whole: Vec<Run> = runs.iter().map(|(_, run)| *run).collect();
     if whole.iter().map(|run| u64::from(run.count)).sum::<u64>() == pages.end - pages.start
-        && let Ok(window) = media.window(&whole, false)
+        && let Ok(window) = media.window(&whole, way)
     {
         return Ok(Memory::Window(window));
     }
     let mut picture = Picture::blank(pages.clone())?;
     let position = |index: u64| (index - pages.start) as usize;
     for (first, run) in runs {
-        if !picture.show(media, position(first), run)? {
+        if !picture.show(media, position(first), run, way)? {
             to_copy.extend(first..first + u64::from(run.count));
         }
     }
