@@ -1,4 +1,5 @@
 import errno
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -140,13 +141,13 @@ def test_a_forked_child_reads_an_inherited_array(fs):
 def test_a_child_survives_its_parent_closing_the_map(fs):
     def child():
         has_closed.wait()
-        array.sum()
+        assert array.sum() == TOTAL
 
     publish(fs, "/a")
     context = multiprocessing.get_context("fork")
     has_closed = context.Event()
     array = numpy.frombuffer(map_of(fs, "/a"), "i8")
-    worker = context.Process(target=child)
+    worker = context.Process(target=child, daemon=True)
     worker.start()
     array = None
     fs.remove("/a")
@@ -222,13 +223,12 @@ def test_an_inherited_array_keeps_its_bytes_after_the_parent_has_reused_the_spac
         is_reused.wait()
         assert (inherited == 7).all()
 
-    worker = context.Process(target=child, args=(array,))
+    worker = context.Process(target=child, args=(array,), daemon=True)
     worker.start()
     del array
     fs.remove("/array")
     with fs.open("/filler", "wb", 0) as filler, raises_errno(errno.ENOSPC):
-        while True:
-            filler.write(bytes([9]) * (1 << 16))
+        filler.writelines(itertools.repeat(bytes([9]) * (1 << 16)))
     is_reused.set()
     worker.join()
     assert worker.exitcode == 0

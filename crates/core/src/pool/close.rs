@@ -3,14 +3,20 @@
 use super::{Pool, Shared};
 use crate::error::{Errno, Result, require};
 use crate::service::shutdown;
-use crate::sync;
+use crate::{Transaction, sync};
 
 impl Pool {
     /// Closes now, whatever clones remain; their calls then fail. Dropping the last clone does the
-    /// same, but cannot report a failure. Fails with `EBUSY` while bytes are borrowed or mapped.
+    /// same, but cannot report a failure. Fails with `EBUSY` while this process borrows or maps
+    /// bytes, or another maps them to write.
     pub fn close(&self) -> Result<()> {
         self.reclaim_exports();
-        self.shared.close()
+        if !self.engine().volume().is_ours() || Transaction::is_running() {
+            return self.shared.close(0);
+        }
+        self.shared.exports.with_readers(|readers| {
+            self.shared.close(readers).map(|()| self.shared.exports.clear())
+        })
     }
 
     /// Stops as a killed process would: writes nothing more, and unlocks the devices.
@@ -26,7 +32,8 @@ impl Pool {
 }
 
 impl Shared {
-    fn close(&self) -> Result<()> {
+    /// What `readers` in other processes map stays safe: no writer can open the pool under them.
+    fn close(&self, readers: usize) -> Result<()> {
         let (engine, volume) = (&*self.engine, self.engine.volume());
         if volume.require_open().is_err() {
             return Ok(());
@@ -36,7 +43,10 @@ impl Shared {
         if volume.require_open().is_err() {
             return Ok(());
         }
-        self.loans.all.shut(0)?;
+        self.loans.all.shut(readers)?;
+        if readers > 0 {
+            engine.space().note_leak();
+        }
         let drained = shutdown::stop_changes(engine);
         jobs.stop(engine);
         let written = if volume.may_write() {
@@ -61,7 +71,7 @@ impl Drop for Shared {
         if !self.engine.volume().is_ours() {
             // Its threads do not exist here, and its locks may be held for ever.
             std::mem::forget((std::mem::take(self.jobs.get_mut()), self.engine.clone()));
-        } else if let Err(errno) = self.close() {
+        } else if let Err(errno) = self.close(0) {
             ::log::error!("cannot close {} cleanly: {errno}", self.engine.volume().name());
         }
     }

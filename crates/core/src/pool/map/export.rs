@@ -35,7 +35,7 @@ struct State {
 
 struct Export {
     mark: Mark,
-    _pages: Lent,
+    pages: Lent,
     _charge: Box<dyn Send>,
 }
 
@@ -57,14 +57,22 @@ pub struct ExportRecord {
 }
 
 impl Exports {
-    /// Runs `work` with the number of exports, none of which ends meanwhile.
+    /// Runs `work` with the number of exports that only read, none of which ends meanwhile.
+    pub fn with_readers<R>(&self, work: impl FnOnce(usize) -> R) -> R {
+        let _turn = self.reclaiming.lock();
+        let only_reads = |it: &&Export| matches!(it.pages, Lent::ToRead(_) | Lent::Held(_));
+        let count = self.state.lock().all.iter().filter(only_reads).count();
+        work(count)
+    }
+
+    /// The same with the number of all of them.
     pub fn with_count<R>(&self, work: impl FnOnce(usize) -> R) -> R {
         let _turn = self.reclaiming.lock();
         let count = self.state.lock().all.len();
         work(count)
     }
 
-    /// Forgets them, once the pool is a successor's.
+    /// Forgets them, once the pool is closed.
     pub fn clear(&self) {
         let all = std::mem::take(&mut self.state.lock().all);
         drop(all);
@@ -120,7 +128,7 @@ impl Pool {
             volume.tell_keeper(&volume.latest())?;
         }
         self.keep(mark.number(), Some(&record))?;
-        self.watch_over(Export { mark, _pages: pages, _charge: borrower.charge }).map(|()| plan)
+        self.watch_over(Export { mark, pages, _charge: borrower.charge }).map(|()| plan)
     }
 
     /// Takes over a predecessor's export. The references to its runs have been counted.
@@ -134,11 +142,11 @@ impl Pool {
         loan.inherit(&record.runs);
         let Some(lease) = record.lease else { return self.hold_while_marked(mark, loan) };
         let pages = Lent::InheritedToWrite(InheritedLease::resume(lease, loan)?);
-        self.watch_over(Export { mark, _pages: pages, _charge: Box::new(()) })
+        self.watch_over(Export { mark, pages, _charge: Box::new(()) })
     }
 
     pub(super) fn hold_while_marked(&self, mark: Mark, loan: Loan) -> Result<()> {
-        self.watch_over(Export { mark, _pages: Lent::Held(loan), _charge: Box::new(()) })
+        self.watch_over(Export { mark, pages: Lent::Held(loan), _charge: Box::new(()) })
     }
 
     fn watch_over(&self, export: Export) -> Result<()> {
