@@ -151,12 +151,12 @@ impl Pool {
 
     fn watch_over(&self, export: Export) -> Result<()> {
         let mut state = self.shared.exports.state.lock();
+        state.all.push(export);
         if !state.has_collector {
             let pool = self.clone();
             thread::Builder::new().name("pmfs-exports".into()).spawn(move || pool.collect())?;
             state.has_collector = true;
         }
-        state.all.push(export);
         Ok(())
     }
 

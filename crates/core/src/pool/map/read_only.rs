@@ -7,7 +7,7 @@ use crate::error::{Errno, Result, require};
 use crate::format::Run;
 use crate::fs::Contents;
 use crate::fs::map::{arrange, mappable_pages};
-use crate::media::{Picture, Plan, Way, Window};
+use crate::media::{Mark, Picture, Plan, Way, Window};
 use crate::pool::files::Access;
 use crate::{Node, Pool};
 use std::ops::{Deref, Range};
@@ -17,7 +17,24 @@ use std::slice;
 pub struct Mapping {
     memory: Memory,
     bytes: Range<usize>,
+    /// Dropped after the memory.
+    keep: Keep,
+}
+
+/// Keeps a map's pages: for as long as it lives, and then while its mark does.
+struct Keep {
     loan: Loan,
+    mark: Option<Mark>,
+}
+
+impl Drop for Keep {
+    fn drop(&mut self) {
+        let Some(mark) = self.mark.take().filter(|mark| !mark.is_gone()) else { return };
+        let Ok(other) = Loan::new(&self.loan.pool) else { return };
+        let loan = std::mem::replace(&mut self.loan, other);
+        // Only a thread can be lacking, and a later map starts that again.
+        _ = self.loan.pool.hold_while_marked(mark, loan);
+    }
 }
 
 enum Memory {
@@ -41,11 +58,11 @@ impl Deref for Mapping {
 
 impl Mapping {
     pub(super) fn runs(&self) -> &[Run] {
-        self.loan.runs()
+        self.keep.loan.runs()
     }
 
     pub(super) fn plan(&self) -> Option<Plan> {
-        let media = &self.loan.engine().volume().media;
+        let media = &self.keep.loan.engine().volume().media;
         match &self.memory {
             Memory::Window(window) => window.plan(self.bytes.start, media),
             Memory::Picture(picture) => Some(picture.plan(self.bytes.start, media)),
@@ -62,14 +79,14 @@ impl Pool {
     /// The same for a map that forked children will keep. Its pages stay as they are, and the pool
     /// open, until no process has it any more.
     pub fn map_for_children(&self, node: Node, offset: u64, len: u64) -> Result<Mapping> {
-        let (media, own_loan) = (&self.engine().volume().media, Loan::new(self)?);
+        let media = &self.engine().volume().media;
         let devices = media.reopen()?;
         if devices.is_empty() {
             return self.map(node, offset, len);
         }
         let mark = media.mark(&devices)?;
         let mut mapping = self.map_in(Way::ReadThrough(&devices), node, offset, len)?;
-        self.hold_while_marked(mark, std::mem::replace(&mut mapping.loan, own_loan))?;
+        mapping.keep.mark = Some(mark);
         Ok(mapping)
     }
 
@@ -80,7 +97,7 @@ impl Pool {
         let memory = self.consult(node, |inode| {
             show(&mut loan, self.contents(node, inode)?, mappable_pages(inode, offset, len)?, way)
         })?;
-        Ok(Mapping { memory, bytes: bytes_of(offset, len), loan })
+        Ok(Mapping { memory, bytes: bytes_of(offset, len), keep: Keep { loan, mark: None } })
     }
 }
 
