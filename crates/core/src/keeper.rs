@@ -1,8 +1,10 @@
 //! What outlives the process that has a pool open, so that another can take its place.
 
+use crate::Node;
 use crate::error::Result;
 use std::fmt::Debug;
 use std::fs::File;
+use std::ops::Range;
 use std::path::PathBuf;
 
 /// The version of the records that [`Keeper::keep`] gets. A successor must have the same.
@@ -13,6 +15,12 @@ pub trait Keeper: Send + Sync + Debug {
     /// The commit that makes a caller's operation happen is about to start, on this thread.
     /// Housekeeping, and writes that only enter the buffer, give no receipt.
     fn committing(&self, receipt: Receipt);
+
+    /// A write is about to enter the buffer, on this thread. If it is an append, it will lie there.
+    fn buffering(&self, _file: Node, _appended: Option<Range<u64>>) {}
+
+    /// The buffer has nothing of a file any more.
+    fn drained(&self, _ino: u64) {}
 
     /// Keeps or forgets a record. That has happened when it returns.
     fn keep(&self, key: u64, record: Option<&[u8]>) -> Result<()>;

@@ -86,7 +86,7 @@ pub fn write(
 
     let may_wait = new_mode == mode && !flags.keep_times;
     if rarely(op.fs.buffer.is_some()) {
-        if may_wait && !flags.sync && buffer::accept(op, held, offset, data, time)? {
+        if may_wait && !flags.sync && buffer::accept(op, held, offset, data, time, flags.append)? {
             return Ok(end);
         }
         buffer::write_back(op, held)?;

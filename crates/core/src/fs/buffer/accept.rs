@@ -19,7 +19,14 @@ struct Edge {
 
 /// Tells whether the buffer took it. If not, the caller writes it to the medium.
 #[inline(never)]
-pub fn accept(op: &mut Op<'_>, held: Held, offset: u64, data: &[u8], time: i64) -> Result<bool> {
+pub fn accept(
+    op: &mut Op<'_>,
+    held: Held,
+    offset: u64,
+    data: &[u8],
+    time: i64,
+    appends: bool,
+) -> Result<bool> {
     let Some(buffer) = op.fs.buffer().filter(|_| op.steps.is_none()) else { return Ok(false) };
     let (store, node, end) = (op.fs.store(), op.node(held), offset + data.len() as u64);
     let may_pay = buffer.policy.note_write(op.context.cell(held), op.context.inode_mut(held));
@@ -54,6 +61,9 @@ pub fn accept(op: &mut Op<'_>, held: Held, offset: u64, data: &[u8], time: i64) 
         return Ok(false);
     };
 
+    if let Some(keeper) = store.volume().keeper() {
+        keeper.buffering(node, appends.then_some(offset..end));
+    }
     let (size, visible_size) = (inode.size(), inode.visible_size());
     let dirty = inode.extras_mut().buffered.dirty.get_or_insert_with(|| Dirty {
         pages: Default::default(),

@@ -206,7 +206,10 @@ pub(super) fn discard(fs: &Fs, inode: &mut Inode) {
     {
         fs.store().space().end_promise(dirty.promised);
         let mut ledger = buffer.ledger.lock();
-        ledger.files.remove(&dirty.ticket);
+        let file = ledger.files.remove(&dirty.ticket);
+        if let (Some(keeper), Some((node, _))) = (fs.store().volume().keeper(), file) {
+            keeper.drained(node.ino);
+        }
         buffer.used.fetch_sub(dirty.pages.len(), Relaxed);
         ledger.spare.extend(dirty.pages.into_values().map(|page| page.bytes));
     }
