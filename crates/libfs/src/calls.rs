@@ -61,7 +61,7 @@ macro_rules! calls {
             |$paths:ident $(, $bulk:ident)?| $body:expr;
     )*) => {
         #[derive(Serialize, Deserialize)]
-        enum Code { $($name),* }
+        pub(crate) enum Code { $($name),* }
 
         $(
             $(#[$about])*

@@ -51,7 +51,8 @@ pub enum Side {
 /// Why a message did not get through. Nothing more will.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Broken {
-    /// The other side has closed the channel. A server does so only between calls.
+    /// The other side has closed the channel. A server does so only between calls, but its successor
+    /// closes what it left, in whatever state.
     Closed,
     /// The [`Patience`] ran out.
     Silent,
@@ -94,22 +95,37 @@ pub struct Channel {
     side: Side,
     /// Twice the pieces that this side has finished with, in both directions.
     count: u32,
+    next_number: u64,
 }
 
 // SAFETY: it owns its mapping, which any thread may use.
 unsafe impl Send for Channel {}
 
 impl Channel {
-    /// Maps the memory behind `fd`, which must be sealed at [`SIZE`] bytes.
-    pub fn map(fd: i32, side: Side) -> Result<Channel> {
+    /// Maps the memory behind `fd`, which must be sealed at [`SIZE`] bytes. Both sides number the
+    /// messages from `first_number`.
+    pub fn map(fd: i32, side: Side, first_number: u64) -> Result<Channel> {
         let protection = c::PROT_READ | c::PROT_WRITE;
         // SAFETY: the kernel picks unused addresses.
         let memory =
             unsafe { sys::map(ptr::null_mut(), SIZE, protection, c::MAP_SHARED, (fd, 0)) }?;
         let memory = NonNull::new(memory).ok_or(sys::Errno(c::EINVAL))?;
-        let channel = Channel { memory, side, count: 0 };
+        let channel = Channel { memory, side, count: 0, next_number: first_number };
         // SAFETY: the range is ours.
         unsafe { sys::advise(memory.as_ptr(), SIZE, c::MADV_DONTFORK) }.map(|()| channel)
+    }
+
+    /// Closes the end of a server that has gone without doing so.
+    pub fn close_for_server(fd: i32) -> Result<()> {
+        let mut channel = Channel::map(fd, Side::Server, 0)?;
+        channel.count = channel.mine().count.load(Acquire);
+        Ok(())
+    }
+
+    /// That of the next message in either direction. By it a client asks what became of a call.
+    #[inline]
+    pub fn next_number(&self) -> u64 {
+        self.next_number
     }
 
     #[inline]
@@ -211,6 +227,7 @@ impl Channel {
             inline[..head.len()].copy_from_slice(head);
         }
         let first = self.count;
+        self.next_number = self.next_number.wrapping_add(1);
         // The line goes last, and all at once: the other side keeps taking it away.
         let finish_piece = |this: &mut Self| {
             if this.count == first {
@@ -253,6 +270,7 @@ impl Channel {
         let first = self.count;
         self.wait_for(first.wrapping_add(2), patience)?;
         self.count = first.wrapping_add(2);
+        self.next_number = self.next_number.wrapping_add(1);
         let line = self.theirs();
         let (head_len, body_len) = (line.head_len.load(Relaxed), line.body_len.load(Relaxed));
         let inline = line.head.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
@@ -327,7 +345,7 @@ mod tests {
             assert_eq!(libc::ftruncate(fd, SIZE as _), 0);
             sys::Fd(fd)
         };
-        let end = |side| Channel::map(memory.0, side).unwrap();
+        let end = |side| Channel::map(memory.0, side, 0).unwrap();
         (end(Side::Client), end(Side::Server))
     }
 

@@ -1,7 +1,8 @@
 //! The calls that the preloaded library makes. Each is the head of one message.
 //!
 //! A server that does not answer [`Outcome::Fast`] has changed nothing. The library then makes the
-//! real call, so that the kernel reports any error in its own way.
+//! real call, so that the kernel reports any error in its own way. If no answer comes to a write,
+//! it first asks the server's successor whether that was made.
 
 use crate::Key;
 use crate::stats::Outcome;
@@ -19,7 +20,7 @@ plain! {
         pub offset: u64,
         /// How many bytes to read.
         pub len: u32,
-        /// [`Request::READ`], [`Request::WRITE`] or [`Request::SYNC`].
+        /// [`Request::READ`], [`Request::WRITE`], [`Request::SYNC`] or [`Request::INQUIRE`].
         pub operation: u32,
         /// Those of the open file, now.
         pub flags: i64,
@@ -33,6 +34,9 @@ impl Request {
     pub const WRITE: u32 = 2;
     /// `fsync`.
     pub const SYNC: u32 = 3;
+    /// Whether a write was made, whose message had `offset` as its number. If so, the reply's `end`
+    /// is where an append began.
+    pub const INQUIRE: u32 = 4;
 }
 
 plain! {

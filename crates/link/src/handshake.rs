@@ -8,13 +8,15 @@ use crate::channel::{Channel, Side};
 use crate::sys::{Errno, Fd, Plain, Result, c, plain, syscall};
 
 /// "pmfs", and the version of all that this crate and the library exchange.
-pub const PROTOCOL: u64 = u64::from_be_bytes(*b"pmfs\0\0\0\x01");
+pub const PROTOCOL: u64 = u64::from_be_bytes(*b"pmfs\0\0\0\x02");
 /// `_IOR('P', 0xf7, Invitation)`.
 pub const INVITE: u32 = 2 << 30 | (size_of::<Invitation>() as u32) << 16 | 0x50f7;
 /// The most descriptors in one message, and so the most devices in a pool that others map.
 pub const MAX_FDS: usize = 32;
 /// Longer than a server that is running takes for any step of a handshake.
 const TIMEOUT_SECONDS: isize = 10;
+/// How many servers in a row may go in the middle of one handshake.
+const ATTEMPTS: u32 = 16;
 
 /// A secret that stands for an open file, or for a connection.
 pub type Key = [u64; 2];
@@ -32,7 +34,7 @@ plain! {
         pub proof: Key,
         /// The number of the file.
         pub ino: u64,
-        /// [`Invitation::SEES_CLOSES`] and [`Invitation::SYNC_IS_FREE`].
+        /// [`Invitation::SEES_CLOSES`], [`Invitation::SYNC_IS_FREE`] and [`Invitation::IS_KEPT`].
         pub traits: u64,
     }
 }
@@ -58,7 +60,7 @@ plain! {
         pub errno: u64,
         /// From the [`Invitation`].
         pub proof: Key,
-        /// The key of a new session.
+        /// The key of a new session. For a channel, it starts with the number of the first message.
         pub key: Key,
     }
 }
@@ -66,7 +68,9 @@ plain! {
 /// What a client opens a socket for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A connection, which lasts as long as the socket. The hello carries the directory.
+    /// A connection. The hello carries the directory, and the welcome another socket, for as long as
+    /// which it lasts. A keeper holds that one open, and a server that dies before its welcome must
+    /// be seen to hang up.
     Session = 1,
     /// A copy of a session, for a child process.
     Fork,
@@ -81,6 +85,8 @@ impl Invitation {
     pub const SEES_CLOSES: u64 = 1;
     /// The kernel answers `fsync` without asking the server.
     pub const SYNC_IS_FREE: u64 = 2;
+    /// A server that goes may have a successor, which listens at the same address.
+    pub const IS_KEPT: u64 = 4;
 
     /// Asks whoever serves `fd`. `EPROTO` if that is another version of pmfs.
     pub fn ask(fd: i32) -> Result<Invitation> {
@@ -90,33 +96,52 @@ impl Invitation {
         if invitation.protocol == PROTOCOL { Ok(invitation) } else { Err(Errno(c::EPROTO)) }
     }
 
-    /// Opens a socket for a `purpose`, and sends `fds` with the hello.
+    /// Opens a socket for a `purpose`, and sends `fds` with the hello. `ETIMEDOUT` if nobody answers.
     pub fn accept(&self, purpose: Purpose, umask: u32, fds: &[i32]) -> Result<Accepted> {
-        let socket = Socket::connect(&self.address)?;
+        let mut socket = Socket::connect(&self.address)?;
         let hello = Hello { protocol: PROTOCOL, key: self.key, purpose: purpose as u32, umask };
         // A server that refuses may have hung up already, and its reason is still there to read.
         _ = socket.send(hello.as_bytes(), fds);
         let (mut welcome, mut received) = (Welcome::default(), Fds::default());
-        socket.receive(welcome.as_mut_bytes(), &mut received)?;
-        match welcome.errno {
-            0 if welcome.proof == self.proof => Ok(Accepted { socket, key: welcome.key, received }),
-            0 => Err(Errno(c::EPROTO)),
-            errno => Err(Errno(errno as i32)),
+        socket.receive(welcome.as_mut_bytes(), &mut received).map_err(|errno| match errno {
+            Errno(c::EAGAIN) => Errno(c::ETIMEDOUT),
+            other => other,
+        })?;
+        if welcome.errno != 0 {
+            return Err(Errno(welcome.errno as i32));
+        } else if welcome.proof != self.proof {
+            return Err(Errno(c::EPROTO));
         }
+        if matches!(purpose, Purpose::Session | Purpose::Fork) {
+            socket = Socket(received.pop().ok_or(Errno(c::EPROTO))?);
+        }
+        Ok(Accepted { socket, key: welcome.key, received })
     }
 
     /// Has the server start a thread for a new channel. No descriptor stays open for it.
     pub fn open_channel(&self) -> Result<Channel> {
         let accepted = self.accept(Purpose::Channel, 0, &[])?;
         let memory = accepted.received.as_raw().first().ok_or(Errno(c::EPROTO))?;
-        Channel::map(*memory, Side::Client)
+        Channel::map(*memory, Side::Client, accepted.key[0])
     }
+}
+
+/// Makes a handshake again if its server goes meanwhile. A successor knows none of that one's
+/// invitations, so `attempt` must ask for its own.
+pub fn across_restarts<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match attempt() {
+            Err(Errno(c::ENOTCONN | c::ECONNRESET | c::EPIPE)) => {}
+            outcome => return outcome,
+        }
+    }
+    attempt()
 }
 
 /// A socket after its welcome.
 #[derive(Debug)]
 pub struct Accepted {
-    /// The socket.
+    /// The socket; or that of the session.
     pub socket: Socket,
     /// From the [`Welcome`].
     pub key: Key,
@@ -143,6 +168,11 @@ impl Fds {
             self.count += 1;
             core::mem::forget(fd);
         }
+    }
+
+    fn pop(&mut self) -> Option<Fd> {
+        self.count = self.count.checked_sub(1)?;
+        Some(Fd(self.all[self.count]))
     }
 
     /// Hands each over to the caller.

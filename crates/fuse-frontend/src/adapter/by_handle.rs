@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{io, thread};
@@ -55,11 +55,13 @@ pub struct OwnMount {
     pub device: Option<u64>,
     /// The threads that are using it.
     threads: Mutex<HashSet<u32>>,
+    /// The socket to the keeper, which they may go on using.
+    keeper: Option<RawFd>,
 }
 
 impl OwnMount {
-    pub fn new(root: PathBuf, device: Option<u64>) -> Self {
-        Self { root, device, threads: Mutex::default() }
+    pub fn new(root: PathBuf, device: Option<u64>, keeper: Option<RawFd>) -> Self {
+        Self { root, device, threads: Mutex::default(), keeper }
     }
 
     /// Whether a request comes from here. It must not start another write-back.
@@ -123,7 +125,7 @@ impl OwnMount {
     fn with_root<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         let thread = gettid().as_raw() as u32;
         self.threads.lock().insert(thread);
-        let done = leave_descriptor_table().and_then(|()| work(&self.open_root()?));
+        let done = leave_descriptor_table(self.keeper).and_then(|()| work(&self.open_root()?));
         self.threads.lock().remove(&thread);
         done
     }
@@ -173,14 +175,17 @@ pub fn sync_range(file: &File, bytes: &Range<u64>) -> io::Result<()> {
 
 /// Gives this thread descriptors of its own, so that it does not hold `/dev/fuse`. Nor does closing
 /// a file here drop the locks that the process has on it.
-fn leave_descriptor_table() -> io::Result<()> {
+fn leave_descriptor_table(spared: Option<RawFd>) -> io::Result<()> {
     // A handler would miss its descriptors here.
     SigSet::all().thread_block()?;
-    // SAFETY: the other threads keep their descriptors, and this one uses none from before.
-    let closed = unsafe {
-        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_UNSHARE)
-    };
-    Errno::result(closed)?;
+    let spared = spared.unwrap_or(libc::STDERR_FILENO) as libc::c_uint;
+    let ranges = [spared + 1..=libc::c_uint::MAX, 3..=spared - 1];
+    for (first, last) in ranges.into_iter().filter(|it| !it.is_empty()).map(|it| it.into_inner()) {
+        // SAFETY: the other threads keep their descriptors, and this one uses none of these again.
+        let closed =
+            unsafe { libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE) };
+        Errno::result(closed)?;
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use fuser::{INodeNo, ReplyData, ReplyWrite};
+use pmfs::server::ledger::ticket;
 use pmfs_core::{Allocate, Errno, Files, Notice, PAGE_SIZE, Result, Watcher, WriteFlags};
 
 use super::caller::Caller;
@@ -113,7 +114,9 @@ impl Adapter {
     ) -> Result<u64> {
         let sent = offset..offset + data.len() as u64;
         if request.contains(fuser::WriteFlags::FUSE_WRITE_CACHE) {
-            return self.mapped.accept(ino, offset, data).map(|()| sent.end);
+            // It may take a commit for each page, and is harmless to make again.
+            let accepted = ticket::unrecorded(|| self.mapped.accept(ino, offset, data));
+            return accepted.map(|()| sent.end);
         } else if !request.contains(fuser::WriteFlags::FUSE_WRITE_LOCKOWNER) {
             self.view.tell_bytes(ino.0, sent);
         }
@@ -131,10 +134,10 @@ impl Adapter {
         };
         // The kernel removes file capabilities itself only on its way through the page cache.
         if self.pool.get_xattr(node(ino), CAPABILITY_XATTR).is_ok() {
-            self.pool.remove_xattr(node(ino), CAPABILITY_XATTR)?;
+            ticket::unrecorded(|| self.pool.remove_xattr(node(ino), CAPABILITY_XATTR))?;
         }
 
-        let end = self.pool.unless_unmapped(|| self.pool.write(node(ino), offset, data, how))?;
+        let end = self.write_once(ino, offset, data, how)?;
         self.mapped.note_modified(ino);
         if how.drop_set_id {
             // Otherwise exec would go on honouring the old mode.
@@ -146,13 +149,23 @@ impl Adapter {
         Ok(end)
     }
 
+    fn write_once(&self, ino: INodeNo, offset: u64, data: &[u8], how: WriteFlags) -> Result<u64> {
+        if let Some(old_end) = ticket::outcome() {
+            let start = if ticket::noted().is_some() { old_end } else { offset };
+            return Ok(start + data.len() as u64);
+        }
+        ticket::note(how.append.into());
+        self.pool.unless_unmapped(|| self.pool.write(node(ino), offset, data, how))
+    }
+
     /// ENOSYS tells the kernel that `fsync` always succeeds, and it stops asking.
     pub(super) fn sync_file(&self, ino: INodeNo) -> Result<()> {
         match self.fsync {
             Fsync::Nothing => Err(Errno(libc::ENOSYS)),
             Fsync::DrainBuffer => self.pool.sync(node(ino)),
             Fsync::SyncPool => self.pool.sync_all(),
-        }
+        }?;
+        self.ledger.map_or(Ok(()), |ledger| ledger.unsynced.report_loss(&self.pool, ino.0))
     }
 
     pub(super) fn sync_directory(&self) -> Result<()> {

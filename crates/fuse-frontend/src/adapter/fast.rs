@@ -43,7 +43,8 @@ impl Adapter {
         let when = |holds: bool, bit: u64| if holds { bit } else { 0 };
         let traits = when(handle.flushes(), Invitation::SEES_CLOSES)
             | when(self.fsync == Fsync::Nothing, Invitation::SYNC_IS_FREE);
-        let invitation = Invitation { traits, ..self.server.attach(Box::new(file))? };
+        let mut invitation = self.server.attach(Box::new(file))?;
+        invitation.traits |= traits;
         keys.insert(handle, invitation);
         Ok(invitation)
     }
@@ -113,7 +114,10 @@ impl OpenFile for FastFile {
     }
 
     fn sync(&self) -> Result<(), Outcome> {
-        let Adapter { library, mapped, fsync, .. } = &self.adapter;
+        let Adapter { library, mapped, fsync, ledger, .. } = &self.adapter;
+        if ledger.is_some_and(|ledger| ledger.unsynced.has_loss(self.node.ino)) {
+            return Err(Outcome::Failed);
+        }
         if mapped.needs_kernel_to_sync(INodeNo(self.node.ino)) {
             return Err(Outcome::PageCache);
         }

@@ -19,20 +19,22 @@ mod opens;
 mod requests;
 mod servers;
 mod set_id;
+mod succession;
 mod xattrs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use fuser::{INodeNo, InitFlags, KernelConfig};
+use fuser::{INodeNo, InitFlags, KernelConfig, Request};
 use pmfs::server::Server;
+use pmfs::server::ledger::Ledger;
+use pmfs::server::ledger::ticket::{self, Ticket};
 use pmfs_core::{Atime, Node, Pool, Stat};
 
 use crate::control;
-use crate::mount::Settings;
+use crate::mount::{Settings, Succession};
 use crate::view::{Invalidator, KernelView, Notifier};
 pub use atime::AccessTimes;
 pub use by_handle::OwnMount;
@@ -41,6 +43,7 @@ pub use gate::OpenGate;
 pub use mapped::{MappedStores, WHOLE_FILE};
 pub use servers::{DEFAULT_SPIN, Servers};
 use set_id::Writers;
+pub use succession::{Agreement, ROLL_CALL};
 
 /// How long the kernel may trust a name or an attribute. It is told of every change sooner.
 const TTL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -89,7 +92,10 @@ pub struct Adapter {
     /// Before Linux 6.6, a direct file has no shared `mmap` and leaves others' cached pages stale.
     has_direct_io: bool,
     can_skip_opendir: bool,
-    next_handle: Arc<AtomicU64>,
+    opens: Arc<opens::Opens>,
+    /// If the mount can pass to a successor.
+    ledger: Option<&'static Ledger>,
+    agreement: Arc<OnceLock<Agreement>>,
 }
 
 /// What is left for `fsync` to do, which is fixed for the life of the mount.
@@ -107,7 +113,9 @@ impl Adapter {
         gate: Arc<dyn OpenGate>,
         kernel: Arc<OnceLock<Kernel>>,
         settings: &Settings,
+        succession: Option<&Succession>,
     ) -> Self {
+        let ledger = succession.map(|succession| succession.ledger);
         let (pool, info) = (library.as_watcher(), library.info());
         let fsync = if info.needs_sync_all() {
             Fsync::SyncPool
@@ -116,13 +124,18 @@ impl Adapter {
         } else {
             Fsync::Nothing
         };
-        let view = Arc::new(KernelView::new(pool.clone()));
+        let view = Arc::new(KernelView::new(pool.clone(), ledger));
         let mapped = Arc::new(MappedStores::new(pool.clone(), view.clone(), kernel.clone()));
         let invalidator =
             Arc::new(Invalidator::new(pool.clone(), view.clone(), mapped.clone(), kernel.clone()));
         let atime = Arc::new(AccessTimes::new(settings.flags));
-        let control =
-            control::Server::new(pool.clone(), mapped.clone(), atime.clone(), invalidator.clone());
+        let control = control::Server::new(
+            pool.clone(),
+            mapped.clone(),
+            atime.clone(),
+            invalidator.clone(),
+            succession.cloned(),
+        );
         Self {
             control: Arc::new(control),
             keys: Arc::default(),
@@ -130,7 +143,9 @@ impl Adapter {
             is_embedded: settings.is_embedded,
             has_direct_io: false,
             can_skip_opendir: false,
-            next_handle: Arc::new(AtomicU64::new(1)),
+            opens: Arc::default(),
+            agreement: Arc::default(),
+            ledger,
             pool,
             library,
             view,
@@ -170,11 +185,19 @@ impl Adapter {
         let _ = config.set_max_background(64);
         self.can_skip_opendir = config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         self.has_direct_io = agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
+        self.agreement.get_or_init(|| Agreement::new(config, agreed));
     }
 
     /// Runs a request whose caller waits for it.
-    fn serve(&self, operation: &str, ino: INodeNo, request: impl FnOnce()) {
-        self.run(operation, ino, true, request);
+    fn serve(&self, header: &Request, operation: &str, ino: INodeNo, request: impl FnOnce()) {
+        self.run(operation, ino, true, || {
+            if self.take_ticket(header) {
+                request();
+            } else {
+                let ino = ino.0;
+                log::error!("{operation} on inode {ino} keeps crashing, and was answered with EIO");
+            }
+        });
     }
 
     /// Runs a request whose caller has gone on to other things.
@@ -189,6 +212,7 @@ impl Adapter {
         if catch_unwind(AssertUnwindSafe(request)).is_err() {
             log::error!("{operation} on inode {} panicked and was answered with EIO", ino.0);
         }
+        ticket::end();
         servers.end();
     }
 
@@ -196,9 +220,14 @@ impl Adapter {
     /// leave none to do so. If the thread cannot start or panics, the dropped reply answers EIO.
     fn serve_apart(&self, request: impl FnOnce(&Self) + Send + 'static) {
         let adapter = self.clone();
-        let started =
-            thread::Builder::new().name("pmfs-request".into()).spawn(move || request(&adapter));
-        if let Err(error) = started {
+        let (ticket, apart) = (Ticket::take(), self.kernel.wait().servers.begin_apart());
+        let finish = move || {
+            ticket.give();
+            request(&adapter);
+            ticket::end();
+            drop(apart);
+        };
+        if let Err(error) = thread::Builder::new().name("pmfs-request".into()).spawn(finish) {
             log::error!("cannot start a thread, so a request was answered with EIO: {error}");
         }
     }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use fuser::{Generation, INodeNo, Owner, RenameFlags, ReplyCreate, ReplyEntry};
+use fuser::{Generation, INodeNo, Owner, RenameFlags, ReplyCreate, ReplyEntry, Request};
+use pmfs::server::ledger::ticket;
 use pmfs_core::{Errno, Files, Kind, NewInode, Rename, Result, Stat};
 
 use super::attributes::{attributes, blank, generation};
 use super::caller::Caller;
+use super::succession::once;
 use super::{Adapter, errno, node};
 
 impl Adapter {
@@ -76,14 +78,27 @@ impl Adapter {
     }
 
     pub(super) fn make(&self, dir: INodeNo, name: &[u8], new: &NewInode<'_>, reply: ReplyEntry) {
-        let made = self.named(dir, name, || self.pool.create(node(dir), name, new));
-        self.reply_entry(made, self.ttl(dir), reply);
+        self.reply_entry(self.create_inode(dir, name, new), self.ttl(dir), reply);
+    }
+
+    fn create_inode(&self, dir: INodeNo, name: &[u8], new: &NewInode<'_>) -> Result<Stat> {
+        let Some(created) = ticket::outcome() else {
+            return self.named(dir, name, || self.pool.create(node(dir), name, new));
+        };
+        // If another route has removed it since, ESTALE has the kernel start again.
+        let found = self.find(dir, name).map_err(|_| Errno(libc::ESTALE))?;
+        if found.node.ino != created {
+            self.view.forget(found.node.ino, 1);
+            return Err(Errno(libc::ESTALE));
+        }
+        Ok(found)
     }
 
     pub(super) fn hard_link(&self, ino: INodeNo, dir: INodeNo, name: &[u8], reply: ReplyEntry) {
-        let link =
-            || self.pool.link(node(ino), node(dir), name).and_then(|_| self.pool.pin(node(ino)));
-        match self.named(dir, name, link) {
+        let link = || self.pool.link(node(ino), node(dir), name).map(drop);
+        let held = self.named(dir, name, || once(link).and_then(|()| self.pool.pin(node(ino))));
+        self.count_once(held.ok().map(|stat| stat.node.ino));
+        match held {
             // The kernel would take these attributes even if it had been told of a change meanwhile.
             Ok(stat) => reply.entry_with_ttls(
                 &Duration::ZERO,
@@ -97,10 +112,10 @@ impl Adapter {
 
     pub(super) fn remove(&self, dir: INodeNo, name: &[u8], is_directory: bool) -> Result<()> {
         self.view.expect_removal(dir.0);
-        match is_directory {
+        once(|| match is_directory {
             true => self.pool.remove_dir(node(dir), name),
             false => self.pool.unlink(node(dir), name),
-        }
+        })
         .map(|()| self.view.drop_name(dir.0, name))
     }
 
@@ -113,7 +128,7 @@ impl Adapter {
         self.view.expect_removal(from.0.0);
         self.view.tell_name(from.0.0, from.1);
         self.view.tell_name(to.0.0, to.1);
-        self.pool.rename(node(from.0), from.1, node(to.0), to.1, how)?;
+        once(|| self.pool.rename(node(from.0), from.1, node(to.0), to.1, how))?;
         if how != Rename::Exchange {
             self.view.drop_name(from.0.0, from.1);
         }
@@ -121,6 +136,7 @@ impl Adapter {
     }
 
     fn reply_entry(&self, held: Result<Stat>, name_ttl: Duration, reply: ReplyEntry) {
+        self.count_once(held.ok().map(|stat| stat.node.ino));
         match held {
             Ok(stat) => {
                 let (attr, attr_ttl) = (attributes(&stat), self.attribute_ttl(&stat));
@@ -133,7 +149,7 @@ impl Adapter {
     /// Opens a file that the kernel has just been given.
     pub(super) fn reply_created(
         &self,
-        caller: Caller,
+        caller: &Request,
         held: Result<Stat>,
         flags: i32,
         reply: ReplyCreate,
@@ -142,6 +158,7 @@ impl Adapter {
             let opened = self.open_file(caller, INodeNo(stat.node.ino), flags);
             Ok((stat, opened.inspect_err(|_| self.view.forget(stat.node.ino, 1))?))
         });
+        self.count_once(opened.ok().map(|(stat, _)| stat.node.ino));
         match opened {
             Ok((stat, (handle, how))) => {
                 let attr = attributes(&stat);
@@ -164,7 +181,7 @@ impl Adapter {
         new: &NewInode<'_>,
         flags: i32,
     ) -> Result<Stat> {
-        match self.named(dir, name, || self.pool.create(node(dir), name, new)) {
+        match self.create_inode(dir, name, new) {
             // Another route made the name after the kernel last looked. Given ESTALE, the kernel
             // looks again and opens that file, with the permission checks that this needs.
             Err(Errno(libc::EEXIST)) if flags & libc::O_EXCL == 0 => Err(Errno(libc::ESTALE)),

@@ -1,12 +1,18 @@
 //! Opening and closing files.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::HashMap;
 
-use fuser::{FileHandle, FopenFlags, INodeNo};
+use fuser::{FileHandle, FopenFlags, INodeNo, Request};
+use parking_lot::Mutex;
+use pmfs::server::ledger::Row;
 use pmfs_core::{Atime, Errno, Files, Result};
 
 use super::caller::Caller;
 use super::{Adapter, WHOLE_FILE, node};
+use crate::view::Freshness;
+
+/// The files that are open, each with its row in the ledger.
+pub type Opens = Mutex<HashMap<Handle, (INodeNo, Option<Row>)>>;
 
 /// One open of a file. Copying and ioctls send it, but not the flags of the open, so it has those.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -18,10 +24,11 @@ impl Handle {
     const FLUSHES: u64 = 8;
     const SERIAL_SHIFT: u32 = 4;
 
-    fn new(serial: u64, flags: i32, flushes: bool) -> Handle {
+    /// No request's number comes twice, whichever server reads it; unless that request does.
+    fn new(request: &Request, flags: i32, flushes: bool) -> Handle {
         let when = |wanted: bool, bit: u64| if wanted { bit } else { 0 };
         Handle(
-            serial << Self::SERIAL_SHIFT
+            request.request_id().0 << Self::SERIAL_SHIFT
                 | flags as u64 & Self::ACCESS
                 | when(flags & libc::O_NOATIME != 0, Self::NO_ATIME)
                 | when(flushes, Self::FLUSHES),
@@ -64,25 +71,19 @@ fn can_map_for_stores(flags: i32) -> bool {
 impl Adapter {
     pub(super) fn open_file(
         &self,
-        caller: Caller,
+        request: &Request,
         ino: INodeNo,
         flags: i32,
     ) -> Result<(Handle, FopenFlags)> {
         if can_write(flags) && node(ino).in_snapshot() {
             return Err(Errno(libc::EROFS));
         }
-        let mappable = can_map_for_stores(flags).then(|| self.pool.stat(node(ino))).transpose()?;
-        self.gate.open(ino.0, flags)?;
-        if can_write(flags) {
-            self.writers.open(ino);
-        }
-        if let Some(stat) = mappable {
-            self.mapped.open(&stat);
-            if self.mapped.may_hide_all_data(&stat) {
-                self.expire_attributes(ino);
-            }
-        }
-        let cached = self.view.open(ino.0);
+        let handle = Handle::new(request, flags, self.flushes_at_close(request.into(), flags));
+        // The predecessor may have counted it, and died before it replied.
+        self.release_file(handle);
+        let cached = self.count_open(ino, flags)?;
+        let row = self.ledger.map(|ledger| ledger.opens.add(&[handle.0, ino.0]));
+        self.opens.lock().insert(handle, (ino, row));
         // No other open has got further than this, so no request has a page locked.
         if cached.size_is_behind {
             self.invalidator.tell_size(ino.0, &WHOLE_FILE);
@@ -92,11 +93,6 @@ impl Adapter {
         let drops_cache =
             self.atime.needs_empty_cache(ino, flags) || cached.has_stale_pages || is_mapped();
 
-        let handle = Handle::new(
-            self.next_handle.fetch_add(1, Relaxed),
-            flags,
-            self.flushes_at_close(caller, flags),
-        );
         let mut how = FopenFlags::empty();
         how.set(FopenFlags::FOPEN_KEEP_CACHE, !drops_cache);
         how.set(FopenFlags::FOPEN_NOFLUSH, !handle.flushes());
@@ -106,7 +102,37 @@ impl Adapter {
         Ok((handle, how))
     }
 
-    pub(super) fn release_file(&self, ino: INodeNo, handle: Handle) {
+    fn count_open(&self, ino: INodeNo, flags: i32) -> Result<Freshness> {
+        let mappable = can_map_for_stores(flags).then(|| self.pool.stat(node(ino))).transpose()?;
+        self.gate.open(ino.0, flags)?;
+        if can_write(flags) {
+            self.writers.open(ino);
+        }
+        if let Some(stat) = mappable {
+            self.mapped.open(&stat);
+            // A successor counts its files before it has the kernel, whose caches are as they were.
+            if self.mapped.may_hide_all_data(&stat) && self.kernel.get().is_some() {
+                self.expire_attributes(ino);
+            }
+        }
+        Ok(self.view.open(ino.0))
+    }
+
+    pub(super) fn inherit_opens(&self) {
+        for row in self.ledger.into_iter().flat_map(|ledger| ledger.opens.inherit()) {
+            let (handle, ino) = (Handle(row.get(0)), INodeNo(row.get(1)));
+            match self.count_open(ino, handle.flags()) {
+                Ok(_) => drop(self.opens.lock().insert(handle, (ino, Some(row)))),
+                Err(error) => log::warn!("cannot take over the open inode {}: {error}", ino.0),
+            }
+            // Telling it at the next open could wait for a request on this one.
+            self.view.note_size_told(ino.0);
+        }
+    }
+
+    /// It does nothing for a second time.
+    pub(super) fn release_file(&self, handle: Handle) {
+        let Some((ino, _)) = self.opens.lock().remove(&handle) else { return };
         let flags = handle.flags();
         self.revoke_key(handle);
         self.view.release(ino.0);

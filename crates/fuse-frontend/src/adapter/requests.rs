@@ -15,6 +15,7 @@ use super::attributes::set_time;
 use super::caller::Caller;
 use super::names::{new_inode, rename_mode};
 use super::opens::Handle;
+use super::succession::{ROLL_CALL, once, populate_buffer};
 use super::xattrs::reply_sized;
 use super::{Adapter, errno, node};
 use crate::control::Server;
@@ -35,14 +36,20 @@ impl Filesystem for Adapter {
     }
 
     fn destroy(&self) {
-        self.let_go();
+        // A successor that fails to start must leave the records for the next.
+        if self.ledger.is_none() {
+            self.let_go();
+        }
     }
 
     fn lookup(&self, caller: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve("lookup", dir, || self.look_up(caller.into(), dir, name.as_bytes(), reply));
+        self.serve(caller, "lookup", dir, || self.look_up(caller.into(), dir, name.as_bytes(), reply));
     }
 
-    fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
+    fn forget(&self, request: &Request, ino: INodeNo, count: u64) {
+        if ino == ROLL_CALL {
+            return self.serve_unawaited("roll call", ino, || populate_buffer(request));
+        }
         self.serve_unawaited("forget", ino, || self.forget_inode(ino, count));
     }
 
@@ -54,7 +61,7 @@ impl Filesystem for Adapter {
 
     fn getattr(&self, caller: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let reply = |this: &Self, stat| this.reply_attributes(stat, reply);
-        self.serve("getattr", ino, || self.stat(caller.into(), ino, reply));
+        self.serve(caller, "getattr", ino, || self.stat(caller.into(), ino, reply));
     }
 
     fn statx(
@@ -62,7 +69,7 @@ impl Filesystem for Adapter {
         reply: ReplyStatx,
     ) {
         let reply = |this: &Self, stat| this.reply_with_birth(stat, reply);
-        self.serve("statx", ino, || self.stat(caller.into(), ino, reply));
+        self.serve(caller, "statx", ino, || self.stat(caller.into(), ino, reply));
     }
 
     fn setattr(
@@ -72,7 +79,7 @@ impl Filesystem for Adapter {
         _chgtime: Option<SystemTime>, _bkuptime: Option<SystemTime>, _: Option<BsdFileFlags>,
         drop_set_id: bool, reply: ReplyAttr,
     ) {
-        self.serve("setattr", ino, || {
+        self.serve(caller, "setattr", ino, || {
             let permissions = mode.map(|mode| mode & 0o7777);
             let (accessed, modified) = (atime.map(set_time), mtime.map(set_time));
             let changes = SetAttributes {
@@ -82,23 +89,23 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        self.serve("statfs", ino, || self.report_space(reply));
+    fn statfs(&self, caller: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.serve(caller, "statfs", ino, || self.report_space(reply));
     }
 
-    fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
+    fn readlink(&self, caller: &Request, ino: INodeNo, reply: ReplyData) {
         let pool = self.pool.with_atime(self.atime.for_file(0));
-        self.serve("readlink", ino, || match pool.read_link(node(ino)) {
+        self.serve(caller, "readlink", ino, || match pool.read_link(node(ino)) {
             Ok(target) => reply.data(&target),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn mknod(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32,
+        &self, caller: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32,
         owner: Owner, reply: ReplyEntry,
     ) {
-        self.serve("mknod", dir, || {
+        self.serve(caller, "mknod", dir, || {
             let Some(kind) = Kind::from_mode(mode) else { return reply.error(Errno::EINVAL) };
             let new = NewInode { rdev: rdev.into(), ..new_inode(kind, mode, umask, owner) };
             self.make(dir, name.as_bytes(), &new, reply);
@@ -106,20 +113,20 @@ impl Filesystem for Adapter {
     }
 
     fn mkdir(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner,
+        &self, caller: &Request, dir: INodeNo, name: &OsStr, mode: u32, umask: u32, owner: Owner,
         reply: ReplyEntry,
     ) {
         let new = new_inode(Kind::Directory, mode, umask, owner);
-        self.serve("mkdir", dir, || self.make(dir, name.as_bytes(), &new, reply));
+        self.serve(caller, "mkdir", dir, || self.make(dir, name.as_bytes(), &new, reply));
     }
 
     fn symlink(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
+        &self, caller: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
         reply: ReplyEntry,
     ) {
         let target = target.as_os_str().as_bytes();
         let new = NewInode { target, ..new_inode(Kind::Symlink, 0o777, 0, owner) };
-        self.serve("symlink", dir, || self.make(dir, name.as_bytes(), &new, reply));
+        self.serve(caller, "symlink", dir, || self.make(dir, name.as_bytes(), &new, reply));
     }
 
     fn create(
@@ -127,9 +134,9 @@ impl Filesystem for Adapter {
         _drop_set_id: bool, owner: Owner, reply: ReplyCreate,
     ) {
         let new = new_inode(Kind::File, mode, umask, owner);
-        self.serve("create", dir, || {
+        self.serve(caller, "create", dir, || {
             let created = self.create_file(dir, name.as_bytes(), &new, flags);
-            self.reply_created(caller.into(), created, flags, reply);
+            self.reply_created(caller, created, flags, reply);
         });
     }
 
@@ -138,32 +145,32 @@ impl Filesystem for Adapter {
         _drop_set_id: bool, owner: Owner, reply: ReplyCreate,
     ) {
         let new = new_inode(Kind::File, mode, umask, owner);
-        self.serve("tmpfile", dir, || {
+        self.serve(caller, "tmpfile", dir, || {
             let created = self.pool.create_unnamed(node(dir), &new).map(|new| self.hand_over(new));
-            self.reply_created(caller.into(), created, flags, reply);
+            self.reply_created(caller, created, flags, reply);
         });
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve("link", ino, || self.hard_link(ino, dir, name.as_bytes(), reply));
+    fn link(&self, caller: &Request, ino: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve(caller, "link", ino, || self.hard_link(ino, dir, name.as_bytes(), reply));
     }
 
-    fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn unlink(&self, caller: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.serve("unlink", dir, || reply_done(self.remove(dir, name, false), reply));
+        self.serve(caller, "unlink", dir, || reply_done(self.remove(dir, name, false), reply));
     }
 
-    fn rmdir(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn rmdir(&self, caller: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
-        self.serve("rmdir", dir, || reply_done(self.remove(dir, name, true), reply));
+        self.serve(caller, "rmdir", dir, || reply_done(self.remove(dir, name, true), reply));
     }
 
     fn rename(
-        &self, _: &Request, from_dir: INodeNo, from: &OsStr, to_dir: INodeNo, to: &OsStr,
+        &self, caller: &Request, from_dir: INodeNo, from: &OsStr, to_dir: INodeNo, to: &OsStr,
         flags: RenameFlags, owner: Option<Owner>, reply: ReplyEmpty,
     ) {
         let (from, to) = (from.as_bytes(), to.as_bytes());
-        self.serve("rename", from_dir, || {
+        self.serve(caller, "rename", from_dir, || {
             let rename = |how| self.move_name((from_dir, from), (to_dir, to), how);
             reply_done(rename_mode(flags, owner).and_then(rename), reply);
         });
@@ -173,19 +180,19 @@ impl Filesystem for Adapter {
         &self, caller: &Request, ino: INodeNo, flags: OpenFlags, _drop_set_id: bool,
         reply: ReplyOpen,
     ) {
-        self.serve("open", ino, || match self.open_file(caller.into(), ino, flags.0) {
+        self.serve(caller, "open", ino, || match self.open_file(caller, ino, flags.0) {
             Ok((handle, how)) => reply.opened(handle.into(), how),
             Err(error) => reply.error(errno(error)),
         });
     }
 
     fn read(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, flags: OpenFlags,
+        &self, caller: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u32, flags: OpenFlags,
         owner: Option<LockOwner>, reply: ReplyData,
     ) {
         // A read for the page cache is nobody's in particular.
         let (len, is_direct) = (len as usize, owner.is_some());
-        self.serve("read", ino, || self.read_bytes(ino, offset, len, flags.0, is_direct, reply));
+        self.serve(caller, "read", ino, || self.read_bytes(ino, offset, len, flags.0, is_direct, reply));
     }
 
     fn write(
@@ -196,44 +203,45 @@ impl Filesystem for Adapter {
         let sent = offset..offset + data.len() as u64;
         // Only a write that bypasses the cache has an owner.
         if request.contains(WriteFlags::FUSE_WRITE_LOCKOWNER) && flags.0 & libc::O_APPEND != 0 {
-            self.serve("append", ino, || self.append_directly(ino, sent, write, reply));
+            self.serve(caller, "append", ino, || self.append_directly(ino, sent, write, reply));
         } else {
-            self.serve("write", ino, || self.reply_written(ino, sent, write(), reply));
+            self.serve(caller, "write", ino, || self.reply_written(ino, sent, write(), reply));
         }
     }
 
     fn fallocate(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u64, mode: i32,
+        &self, caller: &Request, ino: INodeNo, _: FileHandle, offset: u64, len: u64, mode: i32,
         reply: ReplyEmpty,
     ) {
-        self.serve("fallocate", ino, || reply_done(self.allocate(ino, offset, len, mode), reply));
+        let allocate = || self.allocate(ino, offset, len, mode);
+        self.serve(caller, "fallocate", ino, || reply_done(once(allocate), reply));
     }
 
     fn lseek(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: i64, whence: i32,
+        &self, caller: &Request, ino: INodeNo, _: FileHandle, offset: i64, whence: i32,
         reply: ReplyLseek,
     ) {
-        self.serve("lseek", ino, || self.seek(ino, offset, whence, reply));
+        self.serve(caller, "lseek", ino, || self.seek(ino, offset, whence, reply));
     }
 
     fn copy_file_range(
-        &self, _: &Request, from: INodeNo, source: FileHandle, from_offset: u64, to: INodeNo,
+        &self, caller: &Request, from: INodeNo, source: FileHandle, from_offset: u64, to: INodeNo,
         _: FileHandle, to_offset: u64, len: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
         let flags = Handle::from(source).flags();
         let copy = || self.copy((from, from_offset), (to, to_offset), len, flags);
-        self.serve("copy", to, || match copy() {
+        self.serve(caller, "copy", to, || match copy() {
             Ok(len) => reply.written(len),
             Err(error) => reply.error(errno(error)),
         });
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
-        self.serve("fsync", ino, || reply_done(self.sync_file(ino), reply));
+    fn fsync(&self, caller: &Request, ino: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
+        self.serve(caller, "fsync", ino, || reply_done(self.sync_file(ino), reply));
     }
 
-    fn flush(&self, _: &Request, ino: INodeNo, open: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        self.serve("flush", ino, || {
+    fn flush(&self, caller: &Request, ino: INodeNo, open: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        self.serve(caller, "flush", ino, || {
             self.revoke_key(open.into());
             reply.ok();
         });
@@ -244,7 +252,7 @@ impl Filesystem for Adapter {
         _flush: bool, reply: ReplyEmpty,
     ) {
         self.serve_unawaited("release", ino, || {
-            self.release_file(ino, open.into());
+            self.release_file(open.into());
             reply.ok();
         });
     }
@@ -261,7 +269,8 @@ impl Filesystem for Adapter {
         &self, caller: &Request, dir: INodeNo, _: FileHandle, offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        self.serve("readdir", dir, || match self.list(caller.into(), dir, offset, &mut reply) {
+        let who = caller.into();
+        self.serve(caller, "readdir", dir, || match self.list(who, dir, offset, &mut reply) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
         });
@@ -271,47 +280,47 @@ impl Filesystem for Adapter {
         &self, caller: &Request, dir: INodeNo, _: FileHandle, offset: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let caller = caller.into();
-        self.serve("readdir", dir, || match self.list_with_attributes(caller, dir, offset, &mut reply) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(errno(error)),
+        self.serve(caller, "readdir", dir, || {
+            match self.list_with_attributes(caller.into(), dir, offset, &mut reply) {
+                Ok(()) => reply.ok(),
+                Err(error) => reply.error(errno(error)),
+            }
         });
     }
 
-    fn fsyncdir(&self, _: &Request, dir: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
-        self.serve("fsyncdir", dir, || reply_done(self.sync_directory(), reply));
+    fn fsyncdir(&self, caller: &Request, dir: INodeNo, _: FileHandle, _data: bool, reply: ReplyEmpty) {
+        self.serve(caller, "fsyncdir", dir, || reply_done(self.sync_directory(), reply));
     }
 
-    fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let name = name.as_bytes();
-        self.serve("getxattr", ino, || reply_sized(self.get_xattr(ino, name), room, reply));
+    fn getxattr(&self, caller: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let get = || self.get_xattr(ino, name.as_bytes());
+        self.serve(caller, "getxattr", ino, || reply_sized(get(), room, reply));
     }
 
     fn listxattr(&self, caller: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
-        let caller = caller.into();
-        self.serve("listxattr", ino, || reply_sized(self.list_xattrs(caller, ino), room, reply));
+        let list = || self.list_xattrs(caller.into(), ino);
+        self.serve(caller, "listxattr", ino, || reply_sized(list(), room, reply));
     }
 
     fn setxattr(
         &self, caller: &Request, ino: INodeNo, name: &OsStr, value: &[u8], flags: i32,
         _position: u32, reply: ReplyEmpty,
     ) {
-        self.serve("setxattr", ino, || {
-            reply_done(self.set_xattr(caller.into(), ino, name.as_bytes(), value, flags), reply);
-        });
+        let set = || self.set_xattr(caller.into(), ino, name.as_bytes(), value, flags);
+        self.serve(caller, "setxattr", ino, || reply_done(once(set), reply));
     }
 
     fn removexattr(&self, caller: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.as_bytes();
         let remove = || self.remove_xattr(caller.into(), ino, name);
-        self.serve("removexattr", ino, || reply_done(remove(), reply));
+        self.serve(caller, "removexattr", ino, || reply_done(once(remove), reply));
     }
 
     fn ioctl(
         &self, caller: &Request, ino: INodeNo, handle: FileHandle, _: IoctlFlags, command: u32,
         input: &[u8], _room: u32, reply: ReplyIoctl,
     ) {
-        self.serve("ioctl", ino, || {
+        self.serve(caller, "ioctl", ino, || {
             let (caller, input) = (Caller::from(caller), input.to_vec());
             if command == INVITE {
                 return match self.invite(caller, ino, handle.into()) {

@@ -12,14 +12,16 @@ use nix::mount::MsFlags;
 use pmfs_core::{DefragReport, Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request};
+use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request, ServerStatus};
 use crate::mount::table;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Each of the server's threads can stop only after a request, so a restart waits for these.
+const RESTART_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// A connection to whoever serves a mount.
 ///
-/// Any user may ask for [`info`](Self::info), [`space`](Self::space) and
+/// Any user may ask for [`info`](Self::info), [`space`](Self::space), [`server`](Self::server) and
 /// [`snapshots`](Self::snapshots). The rest fails with `EPERM` unless the caller is root or the
 /// user who mounted the pool. Errors carry the errno that the pool gave.
 #[derive(Debug)]
@@ -49,6 +51,28 @@ impl Control {
     /// The pool's identity, members, durability and counters.
     pub fn info(&self) -> io::Result<Info> {
         self.call(&Request::Info)
+    }
+
+    /// The process that serves the mount; `EINVAL` if that is of the first release.
+    pub fn server(&self) -> io::Result<ServerStatus> {
+        self.call(&Request::Server)
+    }
+
+    /// Hands the mount to the installed `pmfs-fuse`, and returns once that serves it. After an error
+    /// the mount is served as before.
+    ///
+    /// `EBUSY` while a job such as a scrub runs, and `EOPNOTSUPP` if a program serves its own pool.
+    pub fn restart(&self) -> io::Result<ServerStatus> {
+        self.call::<()>(&Request::Restart)?;
+        loop {
+            match self.server()? {
+                ServerStatus { is_restarting: true, .. } => {
+                    std::thread::sleep(RESTART_POLL_INTERVAL)
+                }
+                ServerStatus { failure: Some(reason), .. } => return Err(io::Error::other(reason)),
+                status => return Ok(status),
+            }
+        }
     }
 
     /// Total and free space.
@@ -101,7 +125,11 @@ impl Control {
     ) -> io::Result<R> {
         self.call::<()>(start)?;
         loop {
-            match self.call(&Request::PollJob)? {
+            let status = self.call(&Request::PollJob).map_err(|error| match error.raw_os_error() {
+                Some(libc::ESRCH) => io::Error::other("the mount's server has died meanwhile"),
+                _ => error,
+            });
+            match status? {
                 JobStatus::Finished(report) => return Ok(report),
                 JobStatus::Running { done, total } if progress(done, total) => {
                     std::thread::sleep(POLL_INTERVAL);
@@ -119,6 +147,18 @@ impl Control {
     }
 
     fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        let mut answer = serde_json::from_slice(&self.fetch(request)?);
+        // A restart has cut a long answer short. Only a request that changes nothing has one.
+        if answer.as_ref().is_err_and(serde_json::Error::is_eof) && request.is_public() {
+            answer = serde_json::from_slice(&self.fetch(request)?);
+        }
+        answer.map_err(|error| {
+            let message = format!("the daemon is another version of pmfs ({error}); mount again");
+            io::Error::new(io::ErrorKind::InvalidData, message)
+        })
+    }
+
+    fn fetch(&self, request: &Request) -> io::Result<Vec<u8>> {
         let mut frame = [b' '; FRAME];
         // Only a name can make a request outgrow its frame.
         serde_json::to_writer(&mut frame[..], request)
@@ -132,10 +172,7 @@ impl Control {
             last = more.len();
             answer.extend_from_slice(more);
         }
-        serde_json::from_slice(&answer).map_err(|error| {
-            let message = format!("the daemon is another version of pmfs ({error}); mount again");
-            io::Error::new(io::ErrorKind::InvalidData, message)
-        })
+        Ok(answer)
     }
 
     #[allow(unsafe_code)]

@@ -7,7 +7,10 @@
 mod client;
 mod job;
 mod protocol;
+mod restarts;
 mod server;
 
 pub use client::Control;
+pub use protocol::ServerStatus;
+pub(crate) use restarts::Restarts;
 pub(crate) use server::Server;

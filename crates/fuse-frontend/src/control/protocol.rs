@@ -29,6 +29,21 @@ pub enum Request {
     #[serde(rename = "CancelScrub")]
     CancelJob,
     Remount(Remount),
+    Server,
+    Restart,
+}
+
+/// The process that serves a mount.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerStatus {
+    /// As that process knows it.
+    pub pid: u32,
+    /// How many have served the mount before it.
+    pub restarts: u64,
+    /// Whether it has been asked to hand the mount over.
+    pub is_restarting: bool,
+    /// Why the last restart that was asked for did not happen.
+    pub failure: Option<String>,
 }
 
 /// The flags of a mount that its daemon has to follow.
@@ -69,7 +84,7 @@ impl Remount {
 impl Request {
     /// Whether any user may ask: it changes nothing, costs little and names no file.
     pub fn is_public(&self) -> bool {
-        matches!(self, Self::Info | Self::Space | Self::Snapshots)
+        matches!(self, Self::Info | Self::Space | Self::Snapshots | Self::Server)
     }
 }
 

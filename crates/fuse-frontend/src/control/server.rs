@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pmfs::server::ledger::ticket;
 use pmfs_core::{Errno, Escaped, Info, Node, Pool, Result};
 use serde::Serialize;
 
 use super::job::Job;
-use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request};
+use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request, ServerStatus};
 use crate::adapter::{AccessTimes, Caller, MappedStores};
+use crate::mount::Succession;
 use crate::view::Invalidator;
 
 /// Callers that die in the middle of an answer leave no more than so many behind.
@@ -20,6 +22,7 @@ pub struct Server {
     mapped: Arc<MappedStores>,
     atime: Arc<AccessTimes>,
     invalidator: Arc<Invalidator>,
+    succession: Option<Succession>,
     owner: u32,
     /// What each caller has yet to fetch of its last answer.
     unread: Mutex<HashMap<Caller, VecDeque<u8>>>,
@@ -32,6 +35,7 @@ impl Server {
         mapped: Arc<MappedStores>,
         atime: Arc<AccessTimes>,
         invalidator: Arc<Invalidator>,
+        succession: Option<Succession>,
     ) -> Self {
         let owner = nix::unistd::geteuid().as_raw();
         Self {
@@ -39,6 +43,7 @@ impl Server {
             mapped,
             atime,
             invalidator,
+            succession,
             owner,
             unread: Mutex::default(),
             job: Mutex::default(),
@@ -83,6 +88,11 @@ impl Server {
             Request::Space => json(self.pool.space()),
             Request::Usage => json(self.pool.usage()?),
             Request::Snapshots => json(self.pool.snapshots()),
+            Request::CreateSnapshot(_) | Request::DeleteSnapshot(_)
+                if ticket::outcome().is_some() =>
+            {
+                json(())
+            }
             Request::CreateSnapshot(name) => {
                 self.pool.create_snapshot(&name)?;
                 log::info!("took snapshot {}", Escaped(&name));
@@ -107,7 +117,24 @@ impl Server {
                 json(())
             }
             Request::Remount(remount) => json(self.remount(&remount)?),
+            Request::Server => json(self.status()),
+            Request::Restart => json(self.restart()?),
         }
+    }
+
+    fn status(&self) -> ServerStatus {
+        let succession = self.succession.as_ref();
+        succession.map_or_else(ServerStatus::of_this_process, |it| it.restarts.status())
+    }
+
+    fn restart(&self) -> Result<()> {
+        let succession = self.succession.as_ref().ok_or(Errno(libc::EOPNOTSUPP))?;
+        let mut running = self.job.lock();
+        if running.take_if(|job| job.is_abandoned()).is_none() && running.is_some() {
+            return Err(Errno(libc::EBUSY));
+        }
+        succession.restarts.request();
+        Ok(())
     }
 
     fn remount(&self, remount: &Remount) -> Result<()> {
@@ -115,6 +142,9 @@ impl Server {
             self.mapped.wait_for_releases();
         }
         self.pool.set_read_only(remount.read_only)?;
+        if let Some(succession) = &self.succession {
+            succession.keep_flags(remount.flags())?;
+        }
         self.atime.remount(remount.flags());
         self.invalidator.drop_listings();
         Ok(())
@@ -128,7 +158,8 @@ impl Server {
 
     fn start_job(&self, start: impl FnOnce(Pool) -> Result<Job>) -> Result<Vec<u8>> {
         let mut running = self.job.lock();
-        if running.take_if(|job| job.is_abandoned()).is_none() && running.is_some() {
+        drop(running.take_if(|job| job.is_abandoned()));
+        if running.is_some() || self.status().is_restarting {
             return Err(Errno(libc::EBUSY));
         }
         *running = Some(start(self.pool.clone())?);

@@ -26,7 +26,8 @@ pub struct Target {
 /// Mount a pmfs pool
 ///
 /// Returns once the mount is ready. The daemon logs to syslog, and closes the pool cleanly on
-/// umount, SIGINT and SIGTERM.
+/// umount, SIGINT and SIGTERM. It is two processes: a keeper, and a server that is replaced if it
+/// dies or on "pmfs restart".
 #[derive(Parser)]
 #[command(name = "pmfs-fuse", version, after_help = HELP)]
 pub struct Direct {

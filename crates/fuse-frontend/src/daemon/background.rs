@@ -44,20 +44,25 @@ pub fn fork() -> io::Result<Forked> {
 impl Starting {
     /// Lets go of the caller's terminal, pipes and directory, and then lets it return.
     pub fn ready(mut self) -> io::Result<()> {
-        unistd::setsid()?;
-        std::env::set_current_dir("/")?;
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        unistd::dup2_stdin(&null)?;
-        unistd::dup2_stdout(&null)?;
-        unistd::dup2_stderr(&null)?;
+        detach()?;
         // The mount stands even if the caller has stopped waiting.
         let _ = self.0.write_all(&[1]);
         Ok(())
     }
 }
 
+/// Lets go of the caller's terminal, pipes and directory.
+pub fn detach() -> io::Result<()> {
+    unistd::setsid()?;
+    std::env::set_current_dir("/")?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    Ok(unistd::dup2_stderr(&null)?)
+}
+
 /// A pipe or a lock that the caller left open would otherwise be held until the unmount.
-fn close_inherited_files(keep: &PipeWriter) -> io::Result<()> {
+pub fn close_inherited_files(keep: &impl AsRawFd) -> io::Result<()> {
     let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();

@@ -34,6 +34,7 @@ Mount options:
   spin=MICROSECONDS  How long to stay awake after a request [default: 100]
                      After a steady stream of requests, it is 2 to 4 ms
   wait=SECONDS       How long to wait for another process to close the pool [default: 10]
+  notakeover         End the mount if its server dies, and do not start another
   remount            Change ro, rw, the access time and the flags above on a live mount
 
 Options meant for mount(8) and systemd (defaults, nofail, _netdev, x-* and so on) are ignored,
@@ -77,13 +78,21 @@ pub struct Options {
     pub open: OpenOptions,
     pub create: Option<u64>,
     pub remount: bool,
+    /// Whether a server that dies gets a successor.
+    pub takes_over: bool,
 }
 
 impl Options {
     /// A later option overrides an earlier one. `sloppy` skips those that are unknown.
     pub fn parse(lists: &[String], sloppy: bool) -> Result<Self, String> {
         let open = OpenOptions { wait: DEFAULT_WAIT, ..Default::default() };
-        let mut options = Self { mount: Settings::default(), open, create: None, remount: false };
+        let mut options = Self {
+            mount: Settings::default(),
+            open,
+            create: None,
+            remount: false,
+            takes_over: true,
+        };
         for option in lists.iter().flat_map(|list| split(list)) {
             let shown = Escaped(option.as_bytes());
             let known =
@@ -112,6 +121,7 @@ impl Options {
         match (name, value) {
             ("allow_other", None) => self.mount.allow_other = true,
             ("remount", None) => self.remount = true,
+            ("takeover" | "notakeover", None) => self.takes_over = name == "takeover",
             ("require_durable", None) => self.open.require_durable = true,
             ("no_msync", None) => self.open.no_msync = true,
             ("degraded", None) => self.open.degraded = true,

@@ -3,15 +3,18 @@
 //! A thread with a descriptor table of its own holds the file. In the process's table it would do
 //! harm: closing it would drop the `fcntl` locks that other threads have on the file, children
 //! would inherit it, and a thread that is killed in mid-request would keep `/dev/fuse` open while
-//! it waits for an answer that cannot come.
+//! it waits for an answer that cannot come. Where there is a keeper, the thread hands the file to
+//! that, so that the lock lasts through a restart.
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, thread};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use pmfs::locks::Lockable;
+use pmfs::server::ledger::{Kept, Ledger, Shelf};
 
 use crate::adapter::OwnMount;
 
@@ -58,6 +61,20 @@ impl Drop for KernelLock {
         let _ = self.unlock.send(());
         let _ = self.unlocked.recv();
     }
+}
+
+/// The same as [`KernelLock::take`], for the keeper to hold.
+pub fn take_for_keeper(
+    mount: &OwnMount,
+    file: &Lockable,
+    kind: Kind,
+    (ledger, shelf, key): (&Ledger, Shelf, u64),
+) -> io::Result<Kept> {
+    let take = || ledger.keep(shelf, key, &[], &[lock(mount, file, kind)?.as_fd()]);
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("pmfs-lock".into()).spawn_scoped(scope, take)?;
+        thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
+    })
 }
 
 /// The lock lasts until the file is closed.

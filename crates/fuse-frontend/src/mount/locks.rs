@@ -12,9 +12,10 @@ use std::{process, thread};
 
 use parking_lot::Mutex;
 use pmfs::locks::{KernelLocks, Lockable};
+use pmfs::server::ledger::{Kept, Ledger, Shelf};
 use pmfs_core::{Errno, Result, Transaction};
 
-use super::kernel_lock::{KernelLock, Kind};
+use super::kernel_lock::{KernelLock, Kind, take_for_keeper};
 use crate::adapter::{OpenGate, OwnMount};
 use crate::view::Invalidator;
 
@@ -29,6 +30,8 @@ struct State {
     claimed: HashMap<u64, Database>,
     /// How many times each inode is open for reading on the mount.
     readers: HashMap<u64, usize>,
+    /// The predecessor's locks, until their holders are known.
+    inherited: HashMap<(Shelf, u64), Kept>,
 }
 
 enum Phase {
@@ -42,17 +45,18 @@ enum Phase {
 pub struct Link {
     pub mount: Arc<OwnMount>,
     pub invalidator: Arc<Invalidator>,
+    pub ledger: Option<&'static Ledger>,
 }
 
 struct Database {
     claims: usize,
-    lock: Option<KernelLock>,
+    lock: Option<Box<dyn Send>>,
 }
 
 impl MountLocks {
     pub fn new() -> Self {
-        let state =
-            State { phase: Phase::Starting, claimed: HashMap::new(), readers: HashMap::new() };
+        let (claimed, readers, inherited) = Default::default();
+        let state = State { phase: Phase::Starting, claimed, readers, inherited };
         Self { state: Mutex::new(state), process: process::id() }
     }
 
@@ -69,6 +73,17 @@ impl MountLocks {
                 database.lock = Some(lock);
             }
         }
+    }
+
+    /// Offers the predecessor's locks while `find_holders` runs, and then gives the rest up.
+    pub fn inherit(&self, ledger: &Ledger, find_holders: impl FnOnce()) {
+        for shelf in [Shelf::Flocks, Shelf::Databases] {
+            let keys = ledger.vault.inherit(shelf).into_iter().map(|deposit| deposit.key);
+            let locks: Vec<_> = keys.map(|key| ((shelf, key), ledger.adopt(shelf, key))).collect();
+            self.state.lock().inherited.extend(locks);
+        }
+        find_holders();
+        self.state.lock().inherited.clear();
     }
 
     /// Gives up the locks, which would keep the mount alive, each once its file is closed.
@@ -104,19 +119,32 @@ impl State {
 }
 
 impl Link {
-    fn lock_database(&self, ino: u64) -> io::Result<KernelLock> {
+    fn lock(&self, key: (Shelf, u64), file: Lockable, kind: Kind) -> io::Result<Box<dyn Send>> {
+        Ok(match self.ledger {
+            Some(ledger) => {
+                Box::new(take_for_keeper(&self.mount, &file, kind, (ledger, key.0, key.1))?)
+            }
+            None => Box::new(KernelLock::take(self.mount.clone(), file, kind)?),
+        })
+    }
+
+    fn lock_database(&self, ino: u64) -> io::Result<Box<dyn Send>> {
         // Opening the file may need what the transaction holds.
         if Transaction::is_running() {
             return Err(Errno(libc::EDEADLK).into());
         }
-        KernelLock::take(self.mount.clone(), Lockable { ino, path: None }, Kind::Database)
+        self.lock((Shelf::Databases, ino), Lockable { ino, path: None }, Kind::Database)
     }
 }
 
 impl KernelLocks for MountLocks {
-    fn flock(&self, file: &Lockable, is_exclusive: bool) -> io::Result<Box<dyn Send>> {
+    fn flock(&self, id: u64, file: &Lockable, is_exclusive: bool) -> io::Result<Box<dyn Send>> {
         let Some(link) = self.state.lock().link() else { return Ok(Box::new(())) };
-        Ok(Box::new(KernelLock::take(link.mount, file.clone(), Kind::Flock { is_exclusive })?))
+        link.lock((Shelf::Flocks, id), file.clone(), Kind::Flock { is_exclusive })
+    }
+
+    fn inherit_flock(&self, id: u64) -> Option<Box<dyn Send>> {
+        Some(Box::new(self.state.lock().inherited.remove(&(Shelf::Flocks, id))?))
     }
 
     fn exclude(&self, ino: u64) -> bool {
@@ -129,7 +157,9 @@ impl KernelLocks for MountLocks {
             return true;
         }
         let mut lock = None;
-        if let Some(link) = state.link() {
+        if let Some(kept) = state.inherited.remove(&(Shelf::Databases, ino)) {
+            lock = Some(Box::new(kept) as _);
+        } else if let Some(link) = state.link() {
             drop(state);
             match link.lock_database(ino) {
                 Ok(taken) => lock = Some(taken),

@@ -4,6 +4,8 @@ mod attach;
 mod kernel_lock;
 mod locks;
 mod point;
+mod stand_in;
+mod succession;
 pub mod table;
 mod write_back;
 
@@ -14,17 +16,20 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
+use fuser::Session;
 use nix::mount::{MntFlags, MsFlags};
 use parking_lot::{Condvar, Mutex};
 use pmfs::Pmfs;
 use pmfs::locks::Locks;
 use pmfs::server::Server;
+use pmfs::server::ledger::Ledger;
 use pmfs_core::Pool;
 
 use crate::adapter::{Adapter, DEFAULT_SPIN, Kernel, OwnMount, Servers};
 use crate::view::{Invalidator, Notifier};
 use locks::{Link, MountLocks};
 pub use point::MountPoint;
+pub use succession::{CONNECTION, KeptMount, Succession};
 use write_back::WriteBack;
 
 /// How long a detached mount gets to finish its requests.
@@ -66,6 +71,7 @@ impl Default for Settings {
 pub struct Mounted {
     point: MountPoint,
     device: Option<u64>,
+    kernel: Arc<OnceLock<Kernel>>,
     routes: Arc<OtherRoutes>,
     write_back: Arc<WriteBack>,
     end: Arc<End>,
@@ -92,20 +98,25 @@ impl OtherRoutes {
 struct Watch {
     pool: Pool,
     adapter: Adapter,
+    kernel: Arc<OnceLock<Kernel>>,
     routes: Arc<OtherRoutes>,
 }
 
 impl Watch {
-    fn start(fs: &Pmfs, kernel: &Arc<OnceLock<Kernel>>, settings: &Settings) -> io::Result<Watch> {
+    fn start(fs: &Pmfs, settings: &Settings, succession: Option<&Succession>) -> io::Result<Watch> {
         let (locks, pool) = (fs.locks()?.clone(), fs.core().clone());
-        let (server, mount_locks) =
-            (Server::start(fs, settings.spin)?, Arc::new(MountLocks::new()));
+        let server = match succession {
+            Some(succession) => Server::start_kept(fs, settings.spin, succession.ledger),
+            None => Server::start(fs, settings.spin),
+        }?;
+        let (mount_locks, kernel) = (Arc::new(MountLocks::new()), Arc::new(OnceLock::new()));
         let adapter = Adapter::new(
             pool.clone(),
             server.clone(),
             mount_locks.clone(),
             kernel.clone(),
             settings,
+            succession,
         );
         let invalidator = adapter.invalidator();
         if pool.set_watcher(Some(invalidator.clone())).is_err() {
@@ -117,8 +128,22 @@ impl Watch {
         Ok(Watch {
             pool,
             adapter,
+            kernel,
             routes: Arc::new(OtherRoutes { server, invalidator, locks, mount_locks }),
         })
+    }
+
+    /// Opens the ways back to the kernel.
+    fn meet_kernel(
+        &self,
+        session: &Session<Adapter>,
+        mount: OwnMount,
+        spin: Duration,
+    ) -> io::Result<&Kernel> {
+        let servers = Servers::new(session.as_fd().try_clone_to_owned()?, spin);
+        let notifier =
+            Notifier { device: session.as_fd().try_clone_to_owned()?, fuser: session.notifier() };
+        Ok(self.kernel.get_or_init(|| Kernel { notifier, servers, mount: Arc::new(mount) }))
     }
 }
 
@@ -144,36 +169,39 @@ impl Mounted {
         if fs.info().read_only {
             settings.flags |= MsFlags::MS_RDONLY;
         }
-        let kernel = Arc::new(OnceLock::new());
-        let watch = Watch::start(fs, &kernel, &settings)?;
-        let (routes, mapped) = (watch.routes.clone(), watch.adapter.mapped_stores());
+        let watch = Watch::start(fs, &settings, None)?;
         let session = attach::attach(watch.adapter.clone(), &point, &settings)?;
-        let end = Arc::new(End::default());
-
         let serve = || {
-            let device = point.pmfs_device()?;
-            let servers = Servers::new(session.as_fd().try_clone_to_owned()?, settings.spin);
-            let notifier = Notifier {
-                device: session.as_fd().try_clone_to_owned()?,
-                fuser: session.notifier(),
-            };
-            let mount = Arc::new(OwnMount::new(point.path().into(), device));
-            kernel.get_or_init(|| Kernel { notifier, servers, mount: mount.clone() });
-            watch.pool.set_mount_point(point.path());
-            let ended = Arc::clone(&end);
-            thread::Builder::new().name("pmfs-session".into()).spawn(move || {
-                follow_maps_during(&watch.routes.invalidator, || session.run());
-                drop(watch);
-                *ended.reached.lock() = true;
-                ended.signal.notify_all();
-            })?;
-            routes.mount_locks.serve(Link { mount, invalidator: routes.invalidator.clone() });
-            routes.locks.share_with(Some(routes.mount_locks.clone()));
-            io::Result::Ok(device)
+            let mount = OwnMount::new(point.path().into(), point.pmfs_device()?, None);
+            watch.meet_kernel(&session, mount, settings.spin)?;
+            Self::serve(Arc::new(watch), session, point.clone(), None)
         };
-        let device = serve().inspect_err(|_| drop(point.detach(MntFlags::MNT_FORCE)))?;
-        let write_back = WriteBack::install(fs.core(), mapped);
-        Ok(Self { point, device, routes, write_back, end })
+        serve().inspect_err(|_| drop(point.detach(MntFlags::MNT_FORCE)))
+    }
+
+    /// Starts the threads.
+    fn serve(
+        watch: Arc<Watch>,
+        session: Session<Adapter>,
+        point: MountPoint,
+        ledger: Option<&'static Ledger>,
+    ) -> io::Result<Self> {
+        let (kernel, routes) = (watch.kernel.clone(), watch.routes.clone());
+        let write_back = WriteBack::install(&watch.pool, watch.adapter.mapped_stores());
+        watch.pool.set_mount_point(point.path());
+        let end = Arc::new(End::default());
+        let ended = Arc::clone(&end);
+        thread::Builder::new().name("pmfs-session".into()).spawn(move || {
+            follow_maps_during(&watch.routes.invalidator, || session.run());
+            drop(watch);
+            *ended.reached.lock() = true;
+            ended.signal.notify_all();
+        })?;
+        let (mount, invalidator) = (kernel.wait().mount.clone(), routes.invalidator.clone());
+        let device = mount.device;
+        routes.mount_locks.serve(Link { mount, invalidator, ledger });
+        routes.locks.share_with(Some(routes.mount_locks.clone()));
+        Ok(Self { point, device, kernel, routes, write_back, end })
     }
 
     pub fn point(&self) -> &MountPoint {

@@ -27,6 +27,11 @@ impl MountPoint {
         })
     }
 
+    /// One that has been found before. Looking again would ask a mount that nobody serves yet.
+    pub fn known(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

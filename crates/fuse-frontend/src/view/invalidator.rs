@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use pmfs_core::{Atime, Files, Node, Notice, PAGE_SIZE, Pool, Watcher, WritableMap};
 
 use super::KernelView;
+use super::stale::Source;
 use crate::adapter::{Kernel, MappedStores, WHOLE_FILE};
 
 /// The longest wait for an inode that the kernel is just taking in, or letting go.
@@ -81,8 +82,11 @@ impl Invalidator {
         if let Some(grown) = &stale.grown {
             self.tell_size(ino, grown);
         }
-        let names = stale.names.iter().filter(|name| delivery.may_have(name));
-        if names.filter(|name| !notifier.drop_name(ino, name)).count() > 0 {
+        let may_be_on_its_way = |name: &[u8]| {
+            let source = delivery.source_of(name);
+            source.is_some() && !notifier.drop_name(ino, name) && source == Some(Source::ThisServer)
+        };
+        if stale.names.iter().filter(|name| may_be_on_its_way(name)).count() > 0 {
             notifier.doubt_all_names();
         }
     }
@@ -144,6 +148,27 @@ impl Invalidator {
         let unmapped = std::mem::take(&mut *self.unmapped.lock());
         unmapped.into_iter().for_each(|ino| self.deliver(ino));
         !maps.is_empty()
+    }
+
+    /// The inodes whose cached pages may go stale before the next look at the maps.
+    pub fn mapped_inodes(&self) -> Vec<u64> {
+        let maps = self.maps.lock();
+        let now = self.pool.writable_maps();
+        let mapped = maps.iter().chain(&now).map(|map| map.ino);
+        mapped.chain(self.unmapped.lock().iter().copied()).collect()
+    }
+
+    /// Has the kernel drop all that a server which died may have left stale.
+    pub fn expire_all(&self, may_be_resized: bool) {
+        let notifier = &self.kernel.wait().notifier;
+        self.view.drop_inherited_names(|dir, name| _ = notifier.drop_name(dir, name));
+        for ino in self.view.all_written_down() {
+            notifier.drop_pages(ino, &WHOLE_FILE);
+        }
+        if may_be_resized {
+            // The lookup also raises a size.
+            self.view.all_open().into_iter().for_each(|ino| self.lower_size(ino));
+        }
     }
 
     /// Also delivers what threads have put off until their transactions end.

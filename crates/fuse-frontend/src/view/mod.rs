@@ -6,21 +6,22 @@
 //!
 //! Each lookup that the kernel counts is one pin, which is given up here.
 
+mod inherited;
 mod invalidator;
 mod notifier;
 mod pages;
 mod stale;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
+use pmfs::server::ledger::Ledger;
 use pmfs_core::{Node, Pool};
 
 pub use invalidator::Invalidator;
-pub use notifier::Notifier;
+pub use notifier::{Notifier, resend_requests};
 use pages::PageSet;
 use stale::Stale;
 
@@ -33,6 +34,7 @@ pub struct KernelView {
     pool: Pool,
     shards: Box<[Shard; SHARDS]>,
     hasher: RandomState,
+    ledger: Option<&'static Ledger>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,9 @@ struct Held {
     was_resized: bool,
     /// It did so while the file was not open, so the kernel's idea of the size may be too small.
     size_is_behind: bool,
+    /// It may have any page, or any name, from the server's predecessor.
+    has_unknown_pages: bool,
+    has_unknown_names: bool,
     listing: Listing,
     pages: PageSet,
     more: Option<Box<More>>,
@@ -101,6 +106,10 @@ impl Held {
     fn more(&mut self) -> &mut More {
         self.more.get_or_insert_default()
     }
+
+    fn has_bytes(&self, bytes: &Range<u64>) -> bool {
+        self.pages.overlaps(bytes) || self.has_unknown_pages && !bytes.is_empty()
+    }
 }
 
 impl More {
@@ -116,9 +125,9 @@ impl More {
 }
 
 impl KernelView {
-    pub fn new(pool: Pool) -> Self {
+    pub fn new(pool: Pool, ledger: Option<&'static Ledger>) -> Self {
         let shards = Box::new(std::array::from_fn(|_| Shard::default()));
-        Self { pool, shards, hasher: RandomState::new() }
+        Self { pool, shards, hasher: RandomState::new(), ledger }
     }
 
     /// The kernel never looks the root up.
@@ -131,7 +140,27 @@ impl KernelView {
     }
 
     fn with<R>(&self, ino: u64, act: impl FnOnce(&mut Held) -> R) -> Option<R> {
-        self.shard(ino).held.lock().get_mut(&ino).map(act)
+        self.within(&mut self.shard(ino).held.lock(), ino, act)
+    }
+
+    /// For a caller that has locked the shard.
+    #[inline]
+    fn within<R>(
+        &self,
+        all: &mut HashMap<u64, Held>,
+        ino: u64,
+        act: impl FnOnce(&mut Held) -> R,
+    ) -> Option<R> {
+        let held = match all.get_mut(&ino) {
+            Some(held) => held,
+            None => {
+                let inherited = self.recall(ino)?;
+                all.entry(ino).or_insert(inherited)
+            }
+        };
+        let outcome = act(held);
+        self.write_down(ino, held);
+        Some(outcome)
     }
 
     /// What lies in a snapshot never changes.
@@ -147,13 +176,14 @@ impl KernelView {
     /// Takes over one pin. The kernel is about to get the inode, with its attributes.
     pub fn hold(&self, ino: u64) {
         let mut all = self.shard(ino).held.lock();
-        let held = all.entry(ino).or_default();
+        let held = all.entry(ino).or_insert_with(|| self.recall(ino).unwrap_or_default());
         if held.lookups == 0 {
             self.pool.watch(ino, true);
         }
         held.lookups += 1;
         held.stamp = held.stamp.wrapping_add(1);
         held.has_attributes = true;
+        self.write_down(ino, held);
     }
 
     pub fn forget(&self, ino: u64, count: u64) {
@@ -164,11 +194,14 @@ impl KernelView {
 
     fn give_up(&self, ino: u64, count: u64) {
         let mut all = self.shard(ino).held.lock();
-        let Entry::Occupied(mut held) = all.entry(ino) else { return };
-        let count = count.min(held.get().lookups);
-        held.get_mut().lookups -= count;
-        if held.get().lookups == 0 {
-            held.remove();
+        let lower = |held: &mut Held| {
+            let count = count.min(held.lookups);
+            held.lookups -= count;
+            (count, held.lookups)
+        };
+        let Some((count, left)) = self.within(&mut all, ino, lower) else { return };
+        if left == 0 {
+            all.remove(&ino);
             self.pool.watch(ino, false);
             self.shard(ino).delivered.notify_all();
             if all.len() < all.capacity() / 8 {
@@ -181,7 +214,9 @@ impl KernelView {
 
     /// The kernel does not return its references at unmount.
     pub fn forget_all(&self) {
-        self.find(|_| true).into_iter().for_each(|ino| self.give_up(ino, u64::MAX));
+        for ino in self.find(|_| true).into_iter().chain(self.all_written_down()) {
+            self.give_up(ino, u64::MAX);
+        }
     }
 
     fn find(&self, wanted: impl Fn(&Held) -> bool) -> Vec<u64> {
@@ -203,7 +238,7 @@ impl KernelView {
     }
 
     pub fn has_bytes(&self, ino: u64, bytes: &Range<u64>) -> bool {
-        self.with(ino, |held| held.pages.overlaps(bytes)) == Some(true)
+        self.with(ino, |held| held.has_bytes(bytes)) == Some(true)
     }
 
     /// Comes before a request finds, makes or moves a name.

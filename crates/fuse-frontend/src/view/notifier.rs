@@ -12,6 +12,7 @@ use nix::errno::Errno;
 
 const INVAL_INODE: u32 = 2;
 const INVAL_ENTRY: u32 = 3;
+const RESEND: u32 = 7;
 const LARGEST_OFFSET: u64 = i64::MAX as u64;
 
 /// Each call tells whether the kernel had the thing, or else that the mount has gone.
@@ -52,14 +53,23 @@ impl Notifier {
     }
 
     fn send(&self, code: u32, words: &[u64], rest: &[u8]) -> bool {
-        let mut message = [0; 40];
-        let len = 16 + size_of_val(words);
-        message[..4].copy_from_slice(&((len + rest.len()) as u32).to_ne_bytes());
-        message[4..8].copy_from_slice(&code.to_ne_bytes());
-        for (bytes, word) in message[16..].as_chunks_mut().0.iter_mut().zip(words) {
-            *bytes = word.to_ne_bytes();
-        }
-        let parts = [IoSlice::new(&message[..len]), IoSlice::new(rest)];
-        nix::sys::uio::writev(&self.device, &parts) != Err(Errno::ENOENT)
+        send(&self.device, code, words, rest)
     }
+}
+
+/// Has the kernel queue each request again that was read and not answered. Linux 6.9 can.
+pub fn resend_requests(device: &OwnedFd) {
+    send(device, RESEND, &[], &[]);
+}
+
+fn send(device: &OwnedFd, code: u32, words: &[u64], rest: &[u8]) -> bool {
+    let mut message = [0; 40];
+    let len = 16 + size_of_val(words);
+    message[..4].copy_from_slice(&((len + rest.len()) as u32).to_ne_bytes());
+    message[4..8].copy_from_slice(&code.to_ne_bytes());
+    for (bytes, word) in message[16..].as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.to_ne_bytes();
+    }
+    let parts = [IoSlice::new(&message[..len]), IoSlice::new(rest)];
+    nix::sys::uio::writev(device, &parts) != Err(Errno::ENOENT)
 }

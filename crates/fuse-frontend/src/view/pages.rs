@@ -51,6 +51,10 @@ impl PageSet {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.first == 0 && self.rest.as_ref().is_none_or(|rest| rest.is_empty())
+    }
+
     pub fn overlaps(&self, bytes: &Range<u64>) -> bool {
         let pages = pages(bytes);
         let mut rest = self.rest.iter().flat_map(|rest| rest.range(groups(&pages)));

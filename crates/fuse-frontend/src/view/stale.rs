@@ -3,9 +3,11 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+use pmfs::server::ledger::Row;
 use pmfs_core::Notice;
 
 use super::{Held, KernelView, More, Name, pages};
+use crate::adapter::WHOLE_FILE;
 
 #[derive(Default)]
 pub struct Stale {
@@ -14,6 +16,8 @@ pub struct Stale {
     pub may_have_new_time: bool,
     pub listing: bool,
     pub names: Vec<Box<[u8]>>,
+    /// The same names in the ledger.
+    name_rows: Vec<Row>,
     /// Bytes that are newer than any page that the kernel has, or is writing back.
     written: Vec<Range<u64>>,
     /// Bytes whose pages must go.
@@ -54,12 +58,12 @@ impl KernelView {
                 Notice::Attributes if held.opens == 0 => {}
                 Notice::Attributes => held.more().stale.may_have_new_time = true,
                 Notice::Bytes { range, resizes } => note_bytes(held, range, resizes),
-                Notice::Unmapped(range) if !held.pages.overlaps(&range) => {}
+                Notice::Unmapped(range) if !held.has_bytes(&range) => {}
                 Notice::Unmapped(range) => held.more().stale.dropped.push(range),
-                Notice::Named(name) => self.note_name(held, name),
+                Notice::Named(name) => self.note_name(ino, held, name),
                 Notice::Unnamed(name) => {
                     held.listing.has_lost_a_name |= held.listing.was_read;
-                    self.note_name(held, name);
+                    self.note_name(ino, held, name);
                 }
             }
             held.more.as_ref().is_some_and(|more| !more.stale.is_empty())
@@ -67,16 +71,18 @@ impl KernelView {
         noted == Some(true)
     }
 
-    fn note_name(&self, held: &mut Held, name: &[u8]) {
+    fn note_name(&self, dir: u64, held: &mut Held, name: &[u8]) {
         if held.listing.may_be_cached {
             held.listing.is_spoiled = true;
             held.more().stale.listing = true;
         }
-        if let Some(more) = &mut held.more
-            && !more.names.is_empty()
-            && more.names.contains_key(&self.hasher.hash_one(name))
-        {
-            more.stale.names.push(name.into());
+        let was_told = |more: &More| {
+            !more.names.is_empty() && more.names.contains_key(&self.hasher.hash_one(name))
+        };
+        if held.has_unknown_names || held.more.as_deref().is_some_and(was_told) {
+            let stale = &mut held.more().stale;
+            stale.names.push(name.into());
+            stale.name_rows.extend(self.write_down_name(dir, name));
         }
     }
 
@@ -98,9 +104,10 @@ impl KernelView {
     /// Whether the file may have grown past a page that the kernel has yet to drop.
     pub fn may_have_old_end(&self, ino: u64) -> bool {
         let look = |held: &mut Held| {
-            let more = held.more.as_mut()?;
-            let appended = more.appending_at.map(|at| at..u64::MAX);
-            more.stale.dropped.extend(appended.filter(|bytes| held.pages.overlaps(bytes)));
+            let appended = held.more.as_ref()?.appending_at.map(|at| at..u64::MAX);
+            let cached = appended.filter(|bytes| held.has_bytes(bytes));
+            let more = held.more();
+            more.stale.dropped.extend(cached);
             let is_dropping = more.delivering.as_ref().is_some_and(|bytes| !bytes.is_empty());
             Some(more.stale.has_pages() || is_dropping)
         };
@@ -132,7 +139,14 @@ impl KernelView {
     }
 
     pub fn all_listed(&self) -> Vec<u64> {
-        self.find(|held| held.listing.may_be_cached)
+        match self.ledger {
+            Some(_) => self.all_ever_listed().collect(),
+            None => self.find(|held| held.listing.may_be_cached),
+        }
+    }
+
+    pub fn all_open(&self) -> Vec<u64> {
+        self.find(|held| held.opens > 0)
     }
 
     pub fn holds(&self, ino: u64) -> bool {
@@ -161,12 +175,16 @@ impl KernelView {
             shard.delivered.wait(&mut all);
         }
         let held = all.get_mut(&ino)?;
-        let (stamp, more) = (held.stamp, held.more());
+        let (stamp, has_unknown_pages, more) = (held.stamp, held.has_unknown_pages, held.more());
         let mut stale = Some(std::mem::take(&mut more.stale)).filter(|stale| !stale.is_empty())?;
         more.delivering = Some(std::mem::take(&mut stale.written));
         // Where nobody fetches pages again, their neighbours may as well go too.
         if more.delivered_at.replace(stamp) == Some(stamp) {
             stale.dropped.iter_mut().for_each(|bytes| *bytes = pages::widened(bytes));
+        }
+        // From then on, the record has every page that the kernel has.
+        if has_unknown_pages && stale.has_pages() {
+            stale.dropped = vec![WHOLE_FILE];
         }
         Some(Delivery { view: self, ino, stamp, stale })
     }
@@ -180,20 +198,33 @@ fn note_bytes(held: &mut Held, range: Range<u64>, resizes: bool) {
         let grown = held.more().stale.grown.get_or_insert(range.clone());
         *grown = grown.start.min(range.start)..grown.end.max(range.end);
     }
-    if held.pages.overlaps(&range) {
+    if held.has_bytes(&range) {
         let stale = &mut held.more().stale;
         stale.written.push(range.clone());
         stale.dropped.push(range);
     }
 }
 
+/// Why the kernel may have a name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// The reply may still be on its way in.
+    ThisServer,
+    Predecessor,
+}
+
 impl Delivery<'_> {
-    /// Whether the kernel can still have the name.
-    pub fn may_have(&self, name: &[u8]) -> bool {
+    /// `None` if the kernel cannot have the name any more.
+    pub fn source_of(&self, name: &[u8]) -> Option<Source> {
         let hash = self.view.hasher.hash_one(name);
-        match self.view.with(self.ino, |held| held.more().names.get(&hash).copied()).flatten() {
-            Some((Name::Leads(child), _)) => self.view.holds(child),
-            told => told.is_some(),
+        let look =
+            |held: &mut Held| (held.more().names.get(&hash).copied(), held.has_unknown_names);
+        match self.view.with(self.ino, look)? {
+            (Some((Name::Leads(child), _)), _) => {
+                self.view.holds(child).then_some(Source::ThisServer)
+            }
+            (Some(_), _) => Some(Source::ThisServer),
+            (None, has_unknown_names) => has_unknown_names.then_some(Source::Predecessor),
         }
     }
 }
@@ -202,6 +233,7 @@ impl Drop for Delivery<'_> {
     fn drop(&mut self) {
         let Delivery { view, ino, stamp, ref stale } = *self;
         view.with(ino, |held| {
+            held.has_unknown_pages &= !stale.has_pages();
             if held.stamp == stamp {
                 held.has_attributes &= !stale.attributes;
                 held.listing.may_be_cached &= !stale.listing;

@@ -175,11 +175,13 @@ fn no_thread_keeps_spinning_once_requests_stop() {
     let rig = Rig::mounted();
     let is_asleep =
         |task: &Path| fs::read_to_string(task.join("stat")).unwrap_or_default().contains(") S ");
+    let processes = [rig.daemon_pid(), rig.server_pid()];
     // One request and a steady stream of them are followed by different kinds of spin.
     for writes in [1, 20_000] {
         rig.sh(&format!("dd if=/dev/zero of=mnt/file bs=1 count={writes}"));
         wait_until("every thread sleeps", || {
-            let mut tasks = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap();
+            let tasks = processes.map(|pid| fs::read_dir(format!("/proc/{pid}/task")).unwrap());
+            let mut tasks = tasks.into_iter().flatten();
             tasks.all(|task| is_asleep(&task.unwrap().path()))
         });
     }

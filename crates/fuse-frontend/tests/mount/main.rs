@@ -21,5 +21,7 @@ mod like_ext4;
 mod mapped_stores;
 mod mapper;
 mod permissions;
+mod restarts;
 mod space;
+mod takeovers;
 mod xattrs;

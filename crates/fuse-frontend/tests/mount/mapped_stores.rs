@@ -375,6 +375,7 @@ fn a_daemon_can_be_killed_while_it_has_them_written_back() {
     for (index, request) in requests.into_iter().enumerate() {
         // The medium is so slow that the write-back outlasts the kill.
         let rig = Rig::mounted_with("emulate=100:1M");
+        let server = rig.server_pid();
         let mut mapper = Mapper::start(&rig.path("file"), MIB);
         // All but `stat` wait for the stores even if the file has blocks.
         if index != 1 {
@@ -383,7 +384,7 @@ fn a_daemon_can_be_killed_while_it_has_them_written_back() {
         }
         mapper.store(0, MIB - PAGE);
         let threads = || {
-            let tasks = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap();
+            let tasks = fs::read_dir(format!("/proc/{server}/task")).into_iter().flatten();
             let names = tasks.map(|task| fs::read_to_string(task?.path().join("comm")));
             names.flatten().collect::<Vec<_>>()
         };
@@ -393,7 +394,7 @@ fn a_daemon_can_be_killed_while_it_has_them_written_back() {
             wait_until("the write-back begins", || has_begun() || caller.is_finished());
             thread::sleep(Duration::from_millis(100));
             kill(rig.daemon_pid(), Signal::SIGKILL).unwrap();
-            ends_by_itself(&rig, || threads().len() == 1)
+            ends_by_itself(&rig, || threads().len() <= 1)
         });
         assert!(has_died, "request {index}");
     }

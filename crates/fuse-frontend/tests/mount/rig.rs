@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pmfs::Pmfs;
 use pmfs_core::{Device, FormatOptions, OpenOptions, Pool};
+use pmfs_fuse::control::{Control, ServerStatus};
 use tempfile::TempDir;
 
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_pmfs-fuse");
@@ -99,7 +100,11 @@ impl Rig {
     }
 
     pub fn mount(&mut self, options: &str) {
-        let mut command = Command::new(DAEMON);
+        self.mount_by(DAEMON.as_ref(), options);
+    }
+
+    pub fn mount_by(&mut self, program: &Path, options: &str) {
+        let mut command = Command::new(program);
         command.args([&self.pool, &self.root]).args(["-f", "-o", "wait=120", "-o", options]);
         let log = self.dir.path().join("log");
         let daemon =
@@ -112,6 +117,36 @@ impl Rig {
         });
     }
 
+    pub fn control(&self) -> Control {
+        Control::open(&self.root).unwrap()
+    }
+
+    pub fn server(&self) -> ServerStatus {
+        self.control().server().unwrap()
+    }
+
+    pub fn server_pid(&self) -> Pid {
+        Pid::from_raw(self.server().pid as i32)
+    }
+
+    /// Returns once a successor serves.
+    pub fn kill_server(&self) {
+        let control = self.control();
+        let old = control.server().unwrap();
+        kill(Pid::from_raw(old.pid as i32), Signal::SIGKILL).unwrap();
+        wait_until("a successor serves", || control.server().unwrap().restarts > old.restarts);
+    }
+
+    pub fn restart(&self) {
+        self.control().restart().unwrap();
+    }
+
+    /// Waits for the daemon to end by itself.
+    pub fn exit_status(&mut self) -> ExitStatus {
+        self.daemon.take().unwrap().wait().unwrap()
+    }
+
+    /// That of the keeper.
     pub fn daemon_pid(&self) -> Pid {
         Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
     }

@@ -27,7 +27,7 @@ fn fill(rig: &Rig) {
 }
 
 fn daemon_heap_kib(rig: &Rig) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", rig.daemon_pid())).unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", rig.server_pid())).unwrap();
     let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse().unwrap()
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use pmfs_core::{Errno, Result};
-use pmfs_link::handshake::Accepted;
+use pmfs_link::handshake::{Accepted, across_restarts};
 use pmfs_link::{Invitation, Purpose, Socket};
 
 use super::NOT_CONNECTED;
@@ -57,8 +57,25 @@ pub fn remove(id: u64) {
     drop(link);
 }
 
-pub fn invitation(id: u64) -> Result<Invitation> {
-    links().get(&id).map(|link| link.invitation).ok_or(NOT_CONNECTED)
+/// Opens another socket for a session, with whichever server has that by then.
+pub fn handshake<T>(id: u64, attempt: impl Fn(&Invitation) -> pmfs_link::Result<T>) -> Result<T> {
+    let invitation = links().get(&id).map(|link| link.invitation).ok_or(NOT_CONNECTED)?;
+    patiently(&invitation, || is_open(id), attempt).map_err(explain)
+}
+
+/// A successor may take any time to recover the pool.
+fn patiently<T>(
+    invitation: &Invitation,
+    is_open: impl Fn() -> bool,
+    attempt: impl Fn(&Invitation) -> pmfs_link::Result<T>,
+) -> pmfs_link::Result<T> {
+    let is_kept = invitation.traits & Invitation::IS_KEPT != 0;
+    loop {
+        match across_restarts(|| attempt(invitation)) {
+            Err(pmfs_link::Errno(libc::ETIMEDOUT)) if is_kept && is_open() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 pub fn is_open(id: u64) -> bool {
@@ -66,8 +83,9 @@ pub fn is_open(id: u64) -> bool {
 }
 
 /// For a failure to open another socket.
-pub fn explain(errno: pmfs_link::Errno) -> Errno {
+fn explain(errno: pmfs_link::Errno) -> Errno {
     match errno.0 {
+        libc::ETIMEDOUT => Errno(libc::EAGAIN),
         libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE => NOT_CONNECTED,
         other => Errno(other),
     }
@@ -76,7 +94,8 @@ pub fn explain(errno: pmfs_link::Errno) -> Errno {
 extern "C" fn prepare() {
     let mut links = links();
     for link in links.values_mut() {
-        link.heir = link.invitation.accept(Purpose::Fork, 0, &[]).ok();
+        let copy = |invitation: &Invitation| invitation.accept(Purpose::Fork, 0, &[]);
+        link.heir = patiently(&link.invitation, || link.socket.is_open(), copy).ok();
     }
     _ = FORKING.try_with(|forking| forking.replace(Some(links)));
 }

@@ -48,9 +48,9 @@ impl Connection {
         }
         let node = [file.node.ino, file.node.generation];
         let request = Request { node, flags: file.flags.0, kind, offset, len };
-        let granted = pmfs_link::map::ask(&links::invitation(self.id)?, &request, to_write);
-        let mapped = granted.and_then(|granted| granted.map(0, protection));
-        let mapped = mapped.map_err(links::explain)?;
+        let mapped = links::handshake(self.id, |invitation| {
+            pmfs_link::map::ask(invitation, &request, to_write)?.map(0, protection)
+        })?;
         Ok(RemoteMap { mapped, len: len as usize, writer: to_write.then(|| Writer(self.clone())) })
     }
 

@@ -1,13 +1,14 @@
 //! The client's end of a connection. Each thread has a channel of its own.
 
+mod line;
 mod links;
 mod map;
+mod script;
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -15,16 +16,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 use pmfs_core::{Errno, Escaped, Result};
-use pmfs_link::channel::{AsClient, Got};
-use pmfs_link::{Channel, Invitation, Purpose};
+use pmfs_link::handshake::across_restarts;
+use pmfs_link::{Invitation, Purpose};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::calls::{self, Bulk, Call, MALFORMED};
+use crate::calls::{self, Bulk, Call};
 use crate::context::{User, new_id};
 use crate::file::Opened;
 use crate::path::bytes;
-use crate::server::limits::{MAX_BODY, MAX_HEAD};
+use crate::server::limits::MAX_BODY;
+use line::Line;
 pub(crate) use links::forks;
 pub(crate) use map::RemoteMap;
 
@@ -48,6 +50,15 @@ pub(crate) enum Request {
     Commit,
     /// Tells whether it had not yielded.
     Abort,
+    /// The next request was sent before, in the message with this number, and got no answer. Tells
+    /// whether it took effect.
+    Repeat {
+        number: u64,
+    },
+    /// Begins a transaction again that a restart has cut off. A `Repeat` follows its earlier steps.
+    Resume {
+        may_wait: bool,
+    },
 }
 
 pub(crate) struct Connection {
@@ -56,24 +67,8 @@ pub(crate) struct Connection {
     /// As it was at first.
     info: Option<pmfs_core::Info>,
     has_nothing_to_sync: bool,
-}
-
-struct Line {
-    connection: u64,
-    forks: u64,
-    channel: ManuallyDrop<Channel>,
-    head: Vec<u8>,
-}
-
-impl Drop for Line {
-    #[allow(unsafe_code)]
-    fn drop(&mut self) {
-        // A forked child lacks the memory, and something else may lie there by now.
-        if self.forks == forks() {
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.channel) };
-        }
-    }
+    /// Whether its server may have a successor.
+    is_kept: bool,
 }
 
 thread_local! {
@@ -107,8 +102,8 @@ impl Connection {
             Some(libc::ECONNREFUSED) => {
                 refusal(error.kind(), &"its server is in another network namespace")
             }
-            Some(libc::EAGAIN) => refusal(
-                error.kind(),
+            Some(libc::EAGAIN | libc::ETIMEDOUT) => refusal(
+                io::ErrorKind::WouldBlock,
                 &"its server is stopped, or has all the clients that it takes",
             ),
             Some(libc::ESRCH) => refusal(
@@ -122,20 +117,32 @@ impl Connection {
             if fstatfs(&dir)?.filesystem_type() != FUSE_SUPER_MAGIC {
                 return Err(Errno(libc::ENOTTY).into());
             }
-            let invitation = Invitation::ask(dir.as_raw_fd()).map_err(from_link)?;
-            Ok(Connection::accept(invitation, dir)?)
+            let fd = dir.as_raw_fd();
+            Ok(Connection::accept(|| Invitation::ask(fd), dir)?)
         };
         connect().map_err(explain)
     }
 
     /// `dir` shows the server whether the mount is read-only, and keeps that in use.
-    pub fn accept(invitation: Invitation, dir: File) -> Result<Connection> {
-        let accepted =
-            invitation.accept(Purpose::Session, User::of_process().umask, &[dir.as_raw_fd()]);
+    pub fn accept(
+        ask: impl Fn() -> pmfs_link::Result<Invitation>,
+        dir: File,
+    ) -> Result<Connection> {
+        let umask = User::of_process().umask;
+        let accepted = across_restarts(|| {
+            let invitation = ask()?;
+            Ok((invitation, invitation.accept(Purpose::Session, umask, &[dir.as_raw_fd()])?))
+        });
+        let (invitation, accepted) = accepted.map_err(from_link)?;
         let id = new_id();
-        links::add(id, invitation, accepted.map_err(from_link)?, dir);
-        let mut connection =
-            Connection { id, is_closed: false.into(), info: None, has_nothing_to_sync: false };
+        links::add(id, invitation, accepted, dir);
+        let mut connection = Connection {
+            id,
+            is_closed: false.into(),
+            info: None,
+            has_nothing_to_sync: false,
+            is_kept: invitation.traits & Invitation::IS_KEPT != 0,
+        };
         let (info, _) = connection.call(None, false, calls::Info {}, &mut Bulk::default())?;
         connection.has_nothing_to_sync = info.buffer_size.is_none() && !info.needs_sync_all();
         connection.info = Some(info);
@@ -173,36 +180,30 @@ impl Connection {
         if room.max(bulk.input.len() as u64) > MAX_BODY {
             return Err(Errno(libc::ENOMEM));
         }
-        self.ask((Request::Call { start, is_step, room }, call.encoded()), bulk)
+        self.ask(Request::Call { start, is_step, room }, call.encoded(), bulk)
     }
 
     pub fn begin(&self, may_wait: bool) -> Result<RemoteTransaction<'_>> {
-        self.ask::<()>(Request::Begin { may_wait }, &mut Bulk::default())?;
+        self.ask::<()>(Request::Begin { may_wait }, (), &mut Bulk::default())?;
         TRANSACTIONS.set(TRANSACTIONS.get() + 1);
         Ok(RemoteTransaction { connection: self, has_ended: false, _on_one_thread: PhantomData })
     }
 
-    fn ask<A: DeserializeOwned>(&self, request: impl Serialize, bulk: &mut Bulk<'_>) -> Result<A> {
+    fn ask<A: DeserializeOwned>(
+        &self,
+        request: Request,
+        call: impl Serialize,
+        bulk: &mut Bulk<'_>,
+    ) -> Result<A> {
         if self.is_closed.load(Relaxed) {
             return Err(Errno(libc::EBADF));
         }
         let mut ask = |lines: &mut Vec<Line>| {
-            let is_mine = |line: &Line| (line.connection, line.forks) == (self.id, forks());
+            let is_mine = |line: &Line| line.connection == self.id && line.is_ours();
             let index = lines.iter().position(is_mine).map_or_else(|| self.add_line(lines), Ok)?;
-            let line = &mut lines[index];
-            line.head.resize(MAX_HEAD.max(line.head.len()), 0);
-            // Only a path can make it so long.
-            let head = postcard::to_slice(&request, &mut line.head[..MAX_HEAD]);
-            let len = head.map_err(|_| Errno(libc::ENAMETOOLONG))?.len();
-            match line.exchange(len, bulk) {
-                Ok(len) => {
-                    postcard::from_bytes::<Result<A>>(&line.head[..len]).unwrap_or(Err(MALFORMED))
-                }
-                Err(_) => {
-                    lines.swap_remove(index);
-                    Err(NOT_CONNECTED)
-                }
-            }
+            lines[index]
+                .ask(request, &call, bulk)
+                .inspect_err(|_| drop(lines.swap_remove(index)))?
         };
         // A thread's last destructors may run after its lines are gone.
         match LINES.try_with(|lines| ask(&mut lines.borrow_mut())) {
@@ -213,10 +214,8 @@ impl Connection {
 
     #[cold]
     fn add_line(&self, lines: &mut Vec<Line>) -> Result<usize> {
-        lines.retain(|line| line.forks == forks() && !line.channel.is_closed());
-        let channel = links::invitation(self.id)?.open_channel().map_err(links::explain)?;
-        let channel = ManuallyDrop::new(channel);
-        lines.push(Line { connection: self.id, forks: forks(), channel, head: Vec::new() });
+        lines.retain(|line| !line.is_spent());
+        lines.push(Line::open(self.id, self.is_kept)?);
         Ok(lines.len() - 1)
     }
 }
@@ -224,27 +223,6 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-impl Line {
-    /// Sends so much of `head`, and returns the length of the answer that is then there.
-    fn exchange(&mut self, len: usize, bulk: &mut Bulk<'_>) -> Got<usize> {
-        let patience = &mut AsClient(|| links::is_open(self.connection));
-        self.channel.send(&self.head[..len], bulk.input.len(), [bulk.input], patience)?;
-
-        let mut answer = self.channel.receive(patience)?;
-        let (len, body_len) = (answer.head_len as usize, answer.body_len as usize);
-        self.head.resize(len.max(self.head.len()), 0);
-        answer.read_head(&mut self.head[..len], patience)?;
-        if let Some(whole) = &mut bulk.whole {
-            let start = whole.len();
-            whole.resize(start + body_len, 0);
-            answer.read(&mut whole[start..], patience).inspect_err(|_| whole.truncate(start))?;
-        } else {
-            answer.read(&mut bulk.output[..body_len], patience)?;
-        }
-        Ok(len)
     }
 }
 
@@ -277,7 +255,7 @@ impl RemoteTransaction<'_> {
     fn end(&mut self, how: Request) -> Result<bool> {
         self.has_ended = true;
         TRANSACTIONS.set(TRANSACTIONS.get() - 1);
-        self.connection.ask(how, &mut Bulk::default())
+        self.connection.ask(how, (), &mut Bulk::default())
     }
 }
 

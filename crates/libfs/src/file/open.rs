@@ -203,6 +203,33 @@ impl Paths<'_, Pool> {
         Opening { paths: self, flags, mode }.by_path(path)?.keep(flags)
     }
 
+    /// Finishes an open whose first server had created or truncated the file. `None` if that is gone.
+    pub fn finish_open(&self, path: &[u8], flags: Flags, created: u64) -> Option<Result<Opened>> {
+        if flags.has(O_TMPFILE) {
+            return None;
+        }
+        let finish = || {
+            self.check(|client| client.require_room())?;
+            let rest = Flags(flags.0 & !(O_CREAT | O_EXCL | O_TRUNC));
+            match (Opening { paths: self, flags: rest, mode: 0 }).by_path(path) {
+                // Whoever creates a file has it open, whatever its mode.
+                denied @ Err(Errno(libc::EACCES)) => {
+                    let found = self.stat(path, true)?;
+                    if (found.node.ino, found.kind) != (created, Kind::File) {
+                        return denied;
+                    }
+                    self.require_writable().and(self.require_owner(&found))?;
+                    Ok(Pin { paths: self, node: self.scope.pin(found.node)?.node })
+                }
+                outcome => outcome,
+            }
+        };
+        match finish() {
+            Err(Errno(ENOENT)) => None,
+            outcome => Some(outcome.and_then(|pin| pin.keep(flags))),
+        }
+    }
+
     pub fn open_node(&self, node: Node, flags: Flags) -> Result<Opened> {
         self.require_capability(Capability::ReadAnything)?;
         self.check(|client| client.require_room())?;

@@ -8,7 +8,6 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use pmfs_core::{Errno, Node, Result, Transaction};
 
 use super::{KernelLocks, Lockable};
-use crate::context::new_id;
 use crate::server::Charge;
 
 /// Nothing tells when a program on the mount lets go, so a waiter asks again: soon at first.
@@ -51,9 +50,10 @@ impl State {
 }
 
 impl Flocks {
-    /// It tries again for as long as `goes_on` says so.
+    /// It tries again for as long as `goes_on` says so. No other lock has this `id`.
     pub fn take(
         self: &Arc<Self>,
+        id: u64,
         node: Node,
         file: Lockable,
         is_exclusive: bool,
@@ -62,21 +62,36 @@ impl Flocks {
     ) -> Result<Flock> {
         let (mut state, mut pause) = (self.state.lock(), PAUSES[0]);
         let in_kernel = loop {
-            match try_take(&mut state, node, &file, is_exclusive) {
+            match try_take(&mut state, id, node, &file, is_exclusive) {
                 Err(WOULD_BLOCK) if goes_on() => _ = self.released.wait_for(&mut state, pause),
                 taken => break taken?,
             }
             pause = (pause * 2).min(PAUSES[1]);
         };
-        let id = new_id();
         state.holders.entry(node).or_default().push(Holder { id, file, is_exclusive, in_kernel });
         Ok(Flock { table: self.clone(), node, id, _charge: charge })
+    }
+
+    /// A lock of the server's predecessor, if the kernel still has it.
+    pub fn inherit(
+        self: &Arc<Self>,
+        id: u64,
+        node: Node,
+        is_exclusive: bool,
+        charge: Option<Charge>,
+    ) -> Option<Flock> {
+        let mut state = self.state.lock();
+        let in_kernel = Some(state.mount.as_ref()?.inherit_flock(id)?);
+        let file = Lockable { ino: node.ino, path: None };
+        state.holders.entry(node).or_default().push(Holder { id, file, is_exclusive, in_kernel });
+        Some(Flock { table: self.clone(), node, id, _charge: charge })
     }
 
     pub fn share_with(&self, mount: Option<Arc<dyn KernelLocks>>) {
         let state = &mut *self.state.lock();
         for holder in state.holders.values_mut().flatten() {
-            let taken = mount.as_ref().map(|mount| mount.flock(&holder.file, holder.is_exclusive));
+            let Holder { id, file, is_exclusive, .. } = holder;
+            let taken = mount.as_ref().map(|mount| mount.flock(*id, file, *is_exclusive));
             holder.in_kernel = taken.transpose().unwrap_or_else(|error| {
                 log::warn!(
                     "the lock on inode {} does not hold on the mount: {error}",
@@ -93,6 +108,7 @@ impl Flocks {
 /// Returns the lock in the kernel, if there is a mount.
 fn try_take(
     state: &mut MutexGuard<'_, State>,
+    id: u64,
     node: Node,
     file: &Lockable,
     is_exclusive: bool,
@@ -103,7 +119,7 @@ fn try_take(
         if Transaction::is_running() {
             return Err(Errno(libc::EDEADLK));
         }
-        match MutexGuard::unlocked(state, || mount.flock(file, is_exclusive)) {
+        match MutexGuard::unlocked(state, || mount.flock(id, file, is_exclusive)) {
             _ if state.mounts != mounts => {}
             Ok(_) if state.excludes(node, is_exclusive) => {}
             Ok(in_kernel) => return Ok(Some(in_kernel)),

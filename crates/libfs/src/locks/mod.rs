@@ -20,7 +20,8 @@ use crate::context::{Context, new_id};
 use crate::file::Opened;
 use crate::path::Paths;
 use crate::route::Route;
-use crate::server::Charge;
+use crate::server::ledger::{Row, ticket};
+use crate::server::{Charge, Client};
 use claims::{Claim, Claims};
 use flocks::{Flock, Flocks};
 
@@ -33,7 +34,10 @@ pub trait KernelLocks: Send + Sync {
     fn admit(self: Arc<Self>, ino: u64);
 
     /// Takes a lock with flock(2), until the result is dropped; or fails with `WouldBlock`.
-    fn flock(&self, file: &Lockable, is_exclusive: bool) -> io::Result<Box<dyn Send>>;
+    fn flock(&self, id: u64, file: &Lockable, is_exclusive: bool) -> io::Result<Box<dyn Send>>;
+
+    /// The lock that the server's predecessor took with this `id`, unless it gave that up.
+    fn inherit_flock(&self, id: u64) -> Option<Box<dyn Send>>;
 }
 
 /// A file, as a mount finds it.
@@ -70,23 +74,39 @@ enum Held {
     Claim(#[expect(dead_code, reason = "it is only kept")] Arc<Claim>),
 }
 
-/// The locks of one process, by their numbers.
+/// The kinds of lock, as the ledger has them.
+const SHARED: u64 = 0;
+const EXCLUSIVE: u64 = 1;
+const CLAIM: u64 = 2;
+
+/// The locks of one process, by their numbers. A row is erased before its lock is given up.
 #[derive(Default)]
-pub(crate) struct Holds(Mutex<HashMap<u64, Held>>);
+pub(crate) struct Holds(Mutex<HashMap<u64, (Option<Row>, Held)>>);
+
+/// A client's lock has the number of the call that took it, so that it is found if that comes again.
+fn new_number() -> u64 {
+    ticket::call().unwrap_or_else(new_id)
+}
+
+fn write_down(client: &Client, number: u64, node: Node, kind: u64) -> Option<Row> {
+    let values = [number, client.session, node.ino, node.generation, kind];
+    client.ledger.map(|ledger| ledger.client_locks.add(&values))
+}
 
 impl Holds {
-    fn add(&self, held: Held) -> u64 {
-        let number = new_id();
-        self.0.lock().insert(number, held);
-        number
+    pub fn has(&self, number: u64) -> bool {
+        self.0.lock().contains_key(&number)
     }
 
-    pub fn for_child(&self) -> Holds {
-        let inherit = |(&number, held): (&u64, &Held)| match held {
-            Held::Flock(flock) => Some((number, Held::Flock(flock.clone()))),
-            Held::Claim(_) => None,
-        };
-        Holds(Mutex::new(self.0.lock().iter().filter_map(inherit).collect()))
+    /// For the `child` of a fork.
+    pub fn share_flocks(&self, parent: &Holds, child: &Client) {
+        for (&number, (row, held)) in parent.0.lock().iter() {
+            let Held::Flock(flock) = held else { continue };
+            let row = row.as_ref().map(Row::values).and_then(|[_, _, ino, generation, kind]| {
+                write_down(child, number, Node { ino, generation }, kind)
+            });
+            self.0.lock().insert(number, (row, Held::Flock(flock.clone())));
+        }
     }
 
     pub fn release_all(&self) {
@@ -100,9 +120,33 @@ impl Paths<'_, Pool> {
         let (context, node) = (self.context, self.own(file)?);
         let lockable = self.lockable(node)?;
         let charge = self.charge_for_lock()?;
-        let goes_on = || waits && context.client.as_ref().is_none_or(|client| !client.has_gone());
-        let flock = context.locks.flocks.take(node, lockable, is_exclusive, goes_on, charge)?;
-        Ok(context.holds.add(Held::Flock(Arc::new(flock))))
+        let goes_on = || waits && context.client.as_ref().is_none_or(|client| client.may_wait());
+        let (flocks, number) = (&context.locks.flocks, new_number());
+        let flock = flocks.take(number, node, lockable, is_exclusive, goes_on, charge)?;
+        let kind = if is_exclusive { EXCLUSIVE } else { SHARED };
+        self.hold(number, node, kind, Held::Flock(Arc::new(flock)));
+        Ok(number)
+    }
+
+    fn hold(&self, number: u64, node: Node, kind: u64, held: Held) {
+        let client = self.context.client.as_ref();
+        let row = client.and_then(|client| write_down(client, number, node, kind));
+        self.context.holds.0.lock().insert(number, (row, held));
+    }
+
+    /// Takes over a lock from the server's predecessor. `flocks` has those that forks may share.
+    pub fn inherit_hold(&self, row: Row, flocks: &mut HashMap<u64, Option<Arc<Flock>>>) {
+        let [number, _, ino, generation, kind] = row.values();
+        let (context, charge) = (self.context, self.charge_for_lock().unwrap_or(None));
+        let held = if kind == CLAIM {
+            context.locks.claims.claim(ino, context.id, charge).map(Held::Claim)
+        } else {
+            let node = Node { ino, generation };
+            let inherit = || context.locks.flocks.inherit(number, node, kind == EXCLUSIVE, charge);
+            let flock = flocks.entry(number).or_insert_with(|| inherit().map(Arc::new));
+            flock.clone().map(Held::Flock)
+        };
+        context.holds.0.lock().extend(held.map(|held| (number, (Some(row), held))));
     }
 
     fn lockable(&self, node: Node) -> Result<Lockable> {
@@ -128,7 +172,9 @@ impl Paths<'_, Pool> {
             return Ok(None);
         }
         let claim = context.locks.claims.claim(node.ino, context.id, self.charge_for_lock()?);
-        Ok(Some(context.holds.add(Held::Claim(claim.ok_or(Errno(libc::EAGAIN))?))))
+        let number = new_number();
+        self.hold(number, node, CLAIM, Held::Claim(claim.ok_or(Errno(libc::EAGAIN))?));
+        Ok(Some(number))
     }
 
     pub fn release(&self, hold: u64, for_all: bool) -> Result<()> {
@@ -137,7 +183,7 @@ impl Paths<'_, Pool> {
             return Ok(());
         }
         let held = self.context.holds.0.lock().remove(&hold);
-        if let (Some(Held::Flock(flock)), true) = (held, for_all) {
+        if let (Some((_, Held::Flock(flock))), true) = (&held, for_all) {
             flock.release();
         }
         Ok(())

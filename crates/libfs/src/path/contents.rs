@@ -8,6 +8,7 @@ use super::rights::{READ, WRITE};
 use super::{AsOf, Last, Paths, RACED, Scope};
 use crate::calls::{Bulk, MALFORMED};
 use crate::file::{Opened, file_offset};
+use crate::server::ledger::ticket;
 use crate::target::Location;
 
 impl<S: Scope> Paths<'_, S> {
@@ -165,7 +166,7 @@ impl<S: Scope> Paths<'_, S> {
         if drop_set_id && self.scope.stat(node)?.permissions & (libc::S_ISUID | libc::S_ISGID) != 0
         {
             let changes = SetAttributes { drop_set_id, drop_set_gid, ..SetAttributes::default() };
-            self.scope.set_attributes(node, &changes)?;
+            ticket::unrecorded(|| self.scope.set_attributes(node, &changes))?;
         }
         Ok(node)
     }
@@ -182,7 +183,10 @@ impl<S: Scope> Paths<'_, S> {
 
 impl Paths<'_, Pool> {
     pub fn sync(&self, file: Opened) -> Result<()> {
-        self.scope.sync(self.own(file)?).and_then(|()| self.reach_disk())
+        let node = self.own(file)?;
+        self.scope.sync(node).and_then(|()| self.reach_disk())?;
+        let ledger = self.context.client.as_ref().and_then(|client| client.ledger);
+        ledger.map_or(Ok(()), |ledger| ledger.unsynced.report_loss(self.scope, node.ino))
     }
 
     pub fn write_batch(&self, file: Opened, count: usize, input: &[u8]) -> Result<()> {

@@ -6,6 +6,7 @@ use libc::{EACCES, EEXIST, ENOENT, EPERM, EROFS, S_ISGID, S_ISUID, S_ISVTX, S_IX
 use pmfs_core::{Errno, Kind, NewInode, Node, Pool, Rename, Result, Stat, WriteFlags};
 
 use super::{Entry, Paths, Scope};
+use crate::server::ledger::ticket;
 use crate::server::{Capability, Client};
 
 pub(crate) const READ: u32 = 4;
@@ -121,7 +122,7 @@ impl<S: Scope> Paths<'_, S> {
 
     pub fn drop_capabilities(&self, node: Node) -> Result<()> {
         self.check(|_| match self.scope.get_xattr(node, CAPABILITY_XATTR) {
-            Ok(_) => self.scope.remove_xattr(node, CAPABILITY_XATTR),
+            Ok(_) => ticket::unrecorded(|| self.scope.remove_xattr(node, CAPABILITY_XATTR)),
             Err(_) => Ok(()),
         })
     }

@@ -5,6 +5,7 @@ use pmfs_core::{Errno, Kind, Node, Result};
 use super::cache::{self, Stamp};
 use super::entry::{self, Entry};
 use super::{AsOf, Paths, Scope};
+use crate::server::ledger::ticket;
 
 /// What a path's last component turned out to be.
 pub(crate) enum Last<T> {
@@ -29,7 +30,8 @@ impl<S: Scope> Paths<'_, S> {
     /// The target of a link in `place`, and where the walk goes on with it.
     pub(super) fn follow(&self, place: Place, link: Node) -> Result<(Place, Vec<u8>)> {
         self.require_followable(place.dir, link)?;
-        let target = self.scope.read_link(link)?;
+        // It may commit the link's access time.
+        let target = ticket::unrecorded(|| self.scope.read_link(link))?;
         if place.links == Place::MAX_LINKS {
             return Err(Errno(libc::ELOOP));
         }

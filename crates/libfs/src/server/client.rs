@@ -5,10 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use pmfs_core::{Errno, Identity, Pool, Result, Stat};
+use pmfs_core::{Errno, Identity, Node, Pool, Result, Stat};
 
+use super::Server;
+use super::gate::Gate;
+use super::ledger::{Ledger, Row, ticket};
 use super::limits::{Budget, Charge, MAX_OPEN_FILES, Resource};
-use crate::file::Opened;
+use super::succession::Terms;
+use crate::file::{Flags, Opened};
 
 /// The capabilities that matter to a file system, by their numbers.
 #[derive(Clone, Copy, Debug)]
@@ -78,30 +82,57 @@ pub(crate) struct Client {
     pub rules: Rules,
     /// It came by a read-only mount.
     pub is_read_only: bool,
+    /// Where its open files and locks are written down, and under which number.
+    pub ledger: Option<&'static Ledger>,
+    pub session: u64,
     budget: Arc<Budget>,
+    gate: Arc<Gate>,
     files: Mutex<OpenFiles>,
     has_gone: AtomicBool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct OpenFiles {
-    /// How often each is open, which is also its share of the inode's pins.
-    counts: BTreeMap<Opened, u64>,
+    /// An entry for each time that it is open, which is also one of the inode's pins.
+    opens: BTreeMap<Opened, Vec<Option<FileRow>>>,
     total: usize,
 }
 
+/// One open of a file, in the ledger. It is erased before its pin is given up.
+pub(super) struct FileRow(Row);
+
+impl FileRow {
+    /// The number of the call that opened it; or else any that no other has.
+    pub const ID: usize = 0;
+    pub const INODE: usize = 2;
+
+    fn new(ledger: &'static Ledger, id: u64, session: u64, Opened { node, flags }: Opened) -> Self {
+        Self(ledger.client_files.add(&[id, session, node.ino, node.generation, flags.0 as u64]))
+    }
+
+    fn file(&self) -> Opened {
+        let [_, _, ino, generation, flags] = self.0.values();
+        Opened { node: Node { ino, generation }, flags: Flags(flags as i32) }
+    }
+}
+
+impl OpenFiles {
+    fn add(&mut self, file: Opened, row: Option<FileRow>) {
+        self.total += 1;
+        self.opens.entry(file).or_default().push(row);
+    }
+}
+
 impl Client {
-    pub fn new(
-        credentials: Credentials,
-        rules: Rules,
-        is_read_only: bool,
-        budget: Arc<Budget>,
-    ) -> Self {
+    pub(super) fn new(server: &Server, terms: &Terms) -> Self {
         Self {
-            credentials,
-            rules,
-            is_read_only,
-            budget,
+            credentials: terms.credentials(),
+            rules: server.rules,
+            is_read_only: terms.is_read_only,
+            ledger: server.ledger,
+            session: terms.id(),
+            budget: server.budget.clone(),
+            gate: server.gate.clone(),
             files: Mutex::default(),
             has_gone: false.into(),
         }
@@ -124,6 +155,12 @@ impl Client {
         self.has_gone.load(SeqCst)
     }
 
+    /// Whether a call may go on waiting. It would keep a restart waiting too.
+    pub fn may_wait(&self) -> bool {
+        ticket::excuse();
+        !self.has_gone() && !self.gate.is_closed()
+    }
+
     pub fn charge_thread(&self) -> Result<Charge> {
         self.budget.charge(self.uid(), Resource::Threads, 1)
     }
@@ -143,42 +180,67 @@ impl Client {
         if self.has_gone() {
             return Err(Errno(libc::ENOTCONN));
         }
-        files.total += 1;
-        *files.counts.entry(file).or_default() += 1;
+        let row = |ledger| Some(FileRow::new(ledger, ticket::call()?, self.session, file));
+        files.add(file, self.ledger.and_then(row));
         Ok(())
     }
 
     pub fn require_open(&self, file: Opened) -> Result<()> {
-        if self.files.lock().counts.contains_key(&file) { Ok(()) } else { Err(Errno(libc::EBADF)) }
+        if self.files.lock().opens.contains_key(&file) { Ok(()) } else { Err(Errno(libc::EBADF)) }
+    }
+
+    /// The file that a call has opened.
+    pub fn opened_by(&self, call: u64) -> Option<Opened> {
+        let files = self.files.lock();
+        let mut rows = files.opens.values().flatten().flatten();
+        rows.find(|row| row.0.get(FileRow::ID) == call).map(FileRow::file)
     }
 
     /// Hands a pin back, unless it fails.
     pub fn remove(&self, file: Opened) -> Result<()> {
         let mut files = self.files.lock();
-        let left = files.counts.remove(&file).ok_or(Errno(libc::EBADF))? - 1;
-        files.counts.extend((left > 0).then_some((file, left)));
+        let opens = files.opens.get_mut(&file).ok_or(Errno(libc::EBADF))?;
+        // The oldest, since the call that made the newest may yet come again.
+        if let Some(row) = opens.swap_remove(0) {
+            // From here on, a successor takes the file for closed and the call for made.
+            ticket::note(row.0.get(FileRow::ID));
+        }
+        if opens.is_empty() {
+            files.opens.remove(&file);
+        }
         files.total -= 1;
         Ok(())
     }
 
-    /// A client with the same files open.
-    pub fn fork(&self, pool: &Pool) -> Client {
-        let child = Client::new(
-            self.credentials.clone(),
-            self.rules,
-            self.is_read_only,
-            self.budget.clone(),
-        );
-        let files = self.files.lock();
-        files.counts.iter().for_each(|(file, &count)| pool.pin_again(file.node, count));
-        *child.files.lock() = files.clone();
-        child
+    /// Opens the files that `parent` has open.
+    pub(super) fn copy_files(&self, parent: &Client, pool: &Pool) {
+        let (theirs, mut files) = (parent.files.lock(), self.files.lock());
+        for (&file, opens) in &theirs.opens {
+            pool.pin_again(file.node, opens.len() as u64);
+            for _ in opens {
+                // The session's number is random, and no call has one as low as these.
+                let id = (self.session >> 2) + files.total as u64 + 1;
+                files.add(file, self.ledger.map(|it| FileRow::new(it, id, self.session, file)));
+            }
+        }
+    }
+
+    /// Opens the files that it had open with the server's predecessor.
+    pub(super) fn inherit_files(&self, rows: Vec<Row>, pool: &Pool) {
+        for row in rows.into_iter().map(FileRow) {
+            pool.inherit_pins(row.file().node.ino, 1);
+            self.files.lock().add(row.file(), Some(row));
+        }
     }
 
     /// Closes its files, and lets it open no more.
     pub fn end(&self, pool: &Pool) {
         self.has_gone.store(true, SeqCst);
         let files = std::mem::take(&mut *self.files.lock());
-        files.counts.into_iter().for_each(|(file, count)| pool.unpin(file.node, count));
+        for (file, opens) in files.opens {
+            let count = opens.len() as u64;
+            drop(opens);
+            pool.unpin(file.node, count);
+        }
     }
 }

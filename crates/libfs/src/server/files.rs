@@ -12,6 +12,7 @@ use pmfs_link::fast::{Reply, Request};
 use pmfs_link::stats::Outcome;
 use pmfs_link::{Key, Plain};
 
+use super::ledger::ticket;
 use super::waiting::Line;
 use super::{Guest, Peer, Server};
 
@@ -62,7 +63,10 @@ pub(super) fn serve(mut line: Line, server: &Weak<Server>, peer: Peer) {
     let mut latest = (Key::default(), Weak::new());
     while let Ok(received) = line.receive(vigil)
         && let Some(request) = Request::from_bytes(&line.head)
+        && line.enter().is_ok()
     {
+        let is_inquiry = request.operation == Request::INQUIRE;
+        line.take_ticket(is_inquiry.then(|| ticket::of_message(request.offset)));
         if latest.0 != request.key {
             // The device number of a mount that has gone may be another's by now.
             let Some(server) = server.upgrade().filter(|server| !server.is_stopping.load(SeqCst))
@@ -77,14 +81,20 @@ pub(super) fn serve(mut line: Line, server: &Weak<Server>, peer: Peer) {
         let attachment =
             latest.1.upgrade().filter(|attachment| !attachment.is_revoked.load(SeqCst));
         let done = match (attachment, received) {
+            _ if is_inquiry => ticket::outcome().ok_or(Outcome::Failed),
             (Some(attachment), Ok(())) => answer(&*attachment.file, &request, &mut line),
             (Some(_), Err(_)) => Err(Outcome::NoChannel),
             (None, _) => Err(Outcome::Closed),
         };
         let filled = done.ok().filter(|_| request.operation == Request::READ).unwrap_or(0);
+        // A read may be made twice, so a restart need not wait for its client to take the bytes.
+        if filled > 0 {
+            line.leave();
+        }
         if line.send(Reply::from(done).as_bytes(), filled as usize, &[], vigil).is_err() {
             return;
         }
+        line.leave();
     }
 }
 

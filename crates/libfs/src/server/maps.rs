@@ -66,6 +66,8 @@ fn export(
     devices: Vec<File>,
     peer: Peer,
 ) -> Result<pmfs_core::Plan> {
+    let pass = server.gate.pass();
+    pass.enter_when_open();
     let (node, sharing) = match (server.guest(key)?.1, request.kind) {
         (Guest::File(attachment), Request::SHARED) => {
             (attachment.file.node(), Some(attachment.file.prepare_map()?))

@@ -4,11 +4,16 @@
 //! the server of one channel, or the lender of one map. So a call may block without holding up any
 //! other, and a transaction has a thread to itself, as the core requires.
 
+mod again;
 mod client;
 mod files;
+mod gate;
+pub mod ledger;
 pub(crate) mod limits;
 mod maps;
+mod precedence;
 mod session;
+mod succession;
 mod waiting;
 
 #[cfg(test)]
@@ -16,7 +21,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -40,8 +45,11 @@ pub use client::{Capability, Credentials};
 pub(crate) use client::{Client, Rules};
 use files::Attachment;
 pub use files::OpenFile;
+use gate::{Gate, Pass};
+use ledger::{Ledger, Shelf};
 pub(crate) use limits::Charge;
 use limits::{Budget, Resource};
+use precedence::Precedence;
 use session::Session;
 
 /// How long an invitation to a directory stands, and how many of them may.
@@ -61,6 +69,9 @@ pub struct Server {
     guests: RwLock<HashMap<Key, (Key, Guest)>>,
     invitations: Mutex<HashMap<Key, Invited>>,
     budget: Arc<Budget>,
+    /// If it can have a successor.
+    ledger: Option<&'static Ledger>,
+    gate: Arc<Gate>,
     is_stopping: AtomicBool,
     /// Whatever may still use the pool has a clone.
     users: Arc<()>,
@@ -94,25 +105,42 @@ fn secret() -> Result<Key> {
     Ok([word()?, word()?])
 }
 
+fn listen_anew() -> io::Result<UnixListener> {
+    let unique = u128::from(secret()?[0]) << 32 | u128::from(std::process::id());
+    UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("pmfs-{unique:027x}"))?)
+}
+
 impl Server {
     /// `spin` is how long a thread stays awake after a call.
     pub fn start(fs: &Pmfs, spin: Duration) -> io::Result<Arc<Server>> {
+        Server::start_with(fs, spin, listen_anew()?, None)
+    }
+
+    fn start_with(
+        fs: &Pmfs,
+        spin: Duration,
+        listener: UnixListener,
+        ledger: Option<&'static Ledger>,
+    ) -> io::Result<Arc<Server>> {
         let context = fs.context("serving")?.clone();
-        let name = format!(
-            "pmfs-{:027x}",
-            u128::from(secret()?[0]) << 32 | u128::from(std::process::id())
-        );
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        let name = listener.local_addr()?;
+        let address = name.as_abstract_name().unwrap_or_default().try_into();
+        let gate = Arc::new(Gate::default());
+        if ledger.is_some() {
+            gate.close(Duration::ZERO);
+        }
         let acceptor = listener.try_clone()?;
         let server = Arc::new(Server {
             rules: Rules::of(&context.pool),
             context,
             spin,
             listener,
-            address: name.as_bytes().try_into().map_err(io::Error::other)?,
+            address: address.map_err(io::Error::other)?,
             guests: RwLock::default(),
             invitations: Mutex::default(),
             budget: Arc::default(),
+            ledger,
+            gate,
             is_stopping: false.into(),
             users: Arc::default(),
         });
@@ -162,7 +190,7 @@ impl Server {
     /// Connects without a mount, for tests.
     pub fn connect(&self, root: Node, credentials: Credentials) -> io::Result<Pmfs> {
         let invitation = self.invite(root, None, credentials)?;
-        Ok(Pmfs::connected(Connection::accept(invitation, File::open("/proc/self")?)?))
+        Ok(Pmfs::connected(Connection::accept(|| Ok(invitation), File::open("/proc/self")?)?))
     }
 
     /// Ends every connection, and waits a while for the calls that are under way.
@@ -179,7 +207,12 @@ impl Server {
 
     fn new_invitation(&self, ino: u64) -> Result<Invitation> {
         let (key, proof) = (secret()?, secret()?);
-        Ok(Invitation { protocol: PROTOCOL, address: self.address, key, proof, ino, traits: 0 })
+        let traits = self.ledger.map_or(0, |_| Invitation::IS_KEPT);
+        Ok(Invitation { protocol: PROTOCOL, address: self.address, key, proof, ino, traits })
+    }
+
+    fn precedence(&self) -> Option<Precedence> {
+        self.ledger.map(|ledger| Precedence(ledger.transaction))
     }
 
     fn admit(&self, key: Key, proof: Key, guest: Guest) -> Result<()> {
@@ -237,9 +270,10 @@ fn start_thread(server: &Arc<Server>, stream: UnixStream) -> io::Result<()> {
         refuse(&socket, Errno(libc::EAGAIN));
         return Ok(());
     };
+    let pass = server.gate.pass();
     let server = Arc::downgrade(server);
     let serve = move || {
-        match greet(&server, &socket, peer) {
+        match greet(&server, &socket, peer, pass) {
             Ok(work) => {
                 drop(socket);
                 work();
@@ -252,8 +286,14 @@ fn start_thread(server: &Arc<Server>, stream: UnixStream) -> io::Result<()> {
 }
 
 /// Reads the hello and answers it. Returns what the thread goes on to do.
-fn greet(weak: &Weak<Server>, socket: &Arc<Socket>, peer: Peer) -> Result<Box<dyn FnOnce()>> {
+fn greet(
+    weak: &Weak<Server>,
+    socket: &Arc<Socket>,
+    peer: Peer,
+    pass: Pass,
+) -> Result<Box<dyn FnOnce()>> {
     let (hello, files) = receive::<Hello>(socket)?;
+    pass.enter_when_open();
     let server = weak.upgrade().ok_or(Errno(libc::ENOTCONN))?;
     let (weak, socket) = (weak.clone(), socket.clone());
     let welcome = |proof, key, fds: &[i32]| {
@@ -262,30 +302,33 @@ fn greet(weak: &Weak<Server>, socket: &Arc<Socket>, peer: Peer) -> Result<Box<dy
     let is = |purpose: Purpose| hello.protocol == PROTOCOL && hello.purpose == purpose as u32;
 
     if is(Purpose::Session) || is(Purpose::Fork) {
-        let (proof, session) = if is(Purpose::Session) {
+        let (key, (ours, theirs)) = (secret()?, UnixStream::pair()?);
+        let socket = Arc::new(Socket::adopt(ours.into_raw_fd()).map_err(from_link)?);
+        let session = if is(Purpose::Session) {
             let invited = server.invitations.lock().remove(&hello.key);
             let invited = invited.ok_or(Errno(libc::ENOTCONN))?;
             let dir = files.first().ok_or(Errno(libc::EPROTO))?;
-            (invited.proof, Session::new(&server, invited, dir, hello.umask, socket.clone())?)
+            Session::new(&server, invited.terms(key, dir, hello.umask)?, socket.clone())?
         } else {
-            let (proof, Guest::Session(parent)) = server.guest(hello.key)? else {
+            let (_, Guest::Session(parent)) = server.guest(hello.key)? else {
                 return Err(Errno(libc::EPROTO));
             };
-            (proof, parent.fork(socket.clone()))
+            parent.fork(&server, key, socket.clone())?
         };
-        let key = secret()?;
+        let proof = session.terms.proof;
         server.admit(key, proof, Guest::Session(Arc::new(session)))?;
-        _ = welcome(proof, key, &[]);
-        Ok(Box::new(move || {
-            _ = socket.wait();
-            weak.upgrade().inspect(|server| server.revoke(key));
-        }))
+        _ = welcome(proof, key, &[theirs.as_raw_fd()]);
+        Ok(Box::new(move || watch_session(&weak, &socket, key)))
     } else if is(Purpose::Channel) {
         let (proof, guest) = server.guest(hello.key)?;
         let memory = sealed_memory()?;
-        let channel = Channel::map(memory.as_raw_fd(), Side::Server).map_err(from_link)?;
-        welcome(proof, Key::default(), &[memory.as_raw_fd()])?;
-        let line = waiting::Line::new(channel, &server, peer);
+        // A secret, so that no other client can ask after its calls.
+        let [number, _] = secret()?;
+        let channel = Channel::map(memory.as_raw_fd(), Side::Server, number).map_err(from_link)?;
+        let keep = |ledger: &Ledger| ledger.keep(Shelf::Channels, number, &[], &[memory.as_fd()]);
+        let kept = server.ledger.map(keep).transpose()?;
+        welcome(proof, [number, 0], &[memory.as_raw_fd()])?;
+        let line = waiting::Line::new(channel, kept, &server, peer);
         Ok(match guest {
             Guest::Session(session) => {
                 let session = Arc::downgrade(&session);
@@ -300,6 +343,16 @@ fn greet(weak: &Weak<Server>, socket: &Arc<Socket>, peer: Peer) -> Result<Box<dy
         Ok(Box::new(move || _ = maps::lend(&weak, &socket, hello.key, &paths, peer)))
     } else {
         Err(Errno(libc::EPROTO))
+    }
+}
+
+/// A session lasts for as long as its socket.
+fn watch_session(server: &Weak<Server>, socket: &Socket, key: Key) {
+    _ = socket.wait();
+    if let Some(server) = server.upgrade() {
+        let pass = server.gate.pass();
+        pass.enter_when_open();
+        server.revoke(key);
     }
 }
 

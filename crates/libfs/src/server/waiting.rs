@@ -8,6 +8,8 @@ use pmfs_core::Result;
 use pmfs_link::Channel;
 use pmfs_link::channel::{Broken, Got, Patience};
 
+use super::gate::{Gate, Pass};
+use super::ledger::{Kept, Ledger, ticket};
 use super::limits::{Budget, Charge, KEPT_BODY, MAX_BODY, MAX_HEAD};
 use super::{Peer, Server};
 
@@ -22,9 +24,15 @@ const SLEEPS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(2)
 
 pub(super) struct Line {
     channel: Channel,
+    /// Dropped after the channel is closed, which a successor would otherwise have to do.
+    _kept: Option<Kept>,
+    ledger: Option<&'static Ledger>,
+    pass: Pass,
     habits: Habits,
     budget: Arc<Budget>,
     uid: u32,
+    /// The number of the call in the latest message.
+    pub call: u64,
     /// Of the latest message.
     pub head: Vec<u8>,
     pub bodies: Bodies,
@@ -97,18 +105,57 @@ impl<V> Wait<'_, V> {
 }
 
 impl Line {
-    pub fn new(channel: Channel, server: &Server, peer: Peer) -> Line {
+    pub fn new(channel: Channel, kept: Option<Kept>, server: &Server, peer: Peer) -> Line {
         // On a single core the client can only run once this thread sleeps.
         let has_cores = thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         let spin = if has_cores { server.spin } else { Duration::ZERO };
         Line {
             channel,
+            _kept: kept,
+            ledger: server.ledger,
+            pass: server.gate.pass(),
+            call: 0,
             habits: Habits { spin, fruitless: 0, no_spin_until: None },
             budget: server.budget.clone(),
             uid: peer.uid,
             head: Vec::new(),
             bodies: Bodies::default(),
         }
+    }
+
+    /// Comes before a call, or a whole transaction. Fails if a restart is under way: the client
+    /// then sends it again on another channel.
+    #[inline]
+    pub fn enter(&self) -> Got<()> {
+        let is_in = self.ledger.is_none() || self.pass.enter();
+        if is_in { Ok(()) } else { Err(Broken::Closed) }
+    }
+
+    #[inline]
+    pub fn leave(&self) {
+        self.pass.leave();
+    }
+
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.pass.gate
+    }
+
+    /// Gives the thread a ticket until it sends the answer. `earlier` is the number under which the
+    /// call was first sent.
+    #[inline]
+    pub fn take_ticket(&mut self, earlier: Option<u64>) {
+        let Some(Ledger { tickets, .. }) = self.ledger else { return };
+        match earlier {
+            None => tickets.begin(self.call),
+            Some(call) => {
+                self.call = call;
+                tickets.resume(call);
+            }
+        }
+    }
+
+    pub fn took_effect(&self, call: u64) -> bool {
+        self.ledger.is_some_and(|ledger| ledger.tickets.took_effect(call))
     }
 
     /// Copies the next message out. The inner error is that of one whose body had to be dropped.
@@ -118,6 +165,7 @@ impl Line {
             self.bodies = Bodies::default();
         }
         let patience = &mut Wait { habits: &mut self.habits, vigil, since: None };
+        self.call = ticket::of_message(self.channel.next_number());
         let mut message = self.channel.receive(patience)?;
         if message.head_len > MAX_HEAD as u64 || message.body_len > MAX_BODY {
             return Err(Broken::Closed);
@@ -156,7 +204,17 @@ impl Line {
     pub fn send(&mut self, head: &[u8], filled: usize, whole: &[u8], vigil: impl Vigil) -> Got<()> {
         let body = if whole.is_empty() { &self.bodies.memory[..filled] } else { whole };
         let patience = &mut Wait { habits: &mut self.habits, vigil, since: None };
-        self.channel.send(head, body.len(), [body], patience)
+        let sent = self.channel.send(head, body.len(), [body], patience);
+        ticket::end();
+        sent
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if let Some(ledger) = self.ledger.filter(|_| thread::panicking()) {
+            ledger.tickets.condemn();
+        }
     }
 }
 

@@ -7,13 +7,14 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::process;
+use crate::handshake::across_restarts;
 use crate::stats::Outcome;
 use crate::sys::{self, Errno, c};
 use crate::{Channel, Invitation};
 
-const MOST: usize = 64;
+pub const MOST: usize = 64;
 /// After a server has refused a channel, so many calls do without one.
-const CALLS_BETWEEN_TRIES: u32 = 1000;
+pub const CALLS_BETWEEN_TRIES: u32 = 1000;
 
 /// Zeros in a forked child, however it was forked.
 struct Table {
@@ -91,9 +92,9 @@ impl Table {
         // The server would close the channel when a `vfork` child exits.
         let taken = process::owns_its_memory().then(|| self.take_one_for(0)).flatten();
         let taken = taken.ok_or(Outcome::NoChannel)?;
-        let channel = Invitation::ask(fd).and_then(|invitation| invitation.open_channel());
+        let channel = across_restarts(|| Invitation::ask(fd)?.open_channel());
         let channel = channel.map_err(|errno| {
-            self.was_unreachable.store(errno != Errno(c::EAGAIN), Relaxed);
+            self.was_unreachable.store(!matches!(errno, Errno(c::EAGAIN | c::ETIMEDOUT)), Relaxed);
             self.calls_until_next_try.store(CALLS_BETWEEN_TRIES, Relaxed);
             refusal()
         })?;

@@ -8,7 +8,7 @@ use crate::Invitation;
 use crate::channel::{AsClient, Broken};
 use crate::fast::{MAX_LEN, Reply, Request};
 use crate::stats::{Call, Outcome};
-use crate::sys::{Plain, c, syscall};
+use crate::sys::{self, Plain, c, syscall};
 
 /// Beyond this, the page cache's one copy beats the two of a channel.
 const LONGEST_BUFFERED_READ: usize = 16 << 10;
@@ -189,7 +189,7 @@ pub fn sync(fd: i32) -> Option<i32> {
     })
 }
 
-/// Returns the end of a write, and the length of a read.
+/// Returns the end of an append, and the length of a read.
 ///
 /// # Safety
 /// The buffers are valid for the request, and as long together as it says.
@@ -201,6 +201,11 @@ unsafe fn exchange(
     buffers: &[Buffer],
 ) -> Result<(u64, usize), Outcome> {
     let mut taken = channels::take(fd, device)?;
+    if taken.channel().is_closed() {
+        taken.close();
+        return Err(Outcome::Closed);
+    }
+    let number = taken.channel().next_number();
     let patience = &mut AsClient(|| descriptors::is_served(fd));
     let buffers = buffers.iter().filter(|buffer| buffer.len > 0);
     let is_write = request.operation == Request::WRITE;
@@ -230,9 +235,31 @@ unsafe fn exchange(
         }
         Err(broken) => {
             taken.close();
-            Err(if broken == Broken::Closed { Outcome::Closed } else { Outcome::Failed })
+            require(broken == Broken::Closed, Outcome::Failed)?;
+            let start = is_write.then(|| inquire(fd, device, number)).flatten();
+            start.map(|start| (start.wrapping_add(request.len.into()), 0)).ok_or(Outcome::Closed)
         }
     }
+}
+
+/// Whether a write that got no answer was made; and if it was an append, where it began.
+#[cold]
+fn inquire(fd: i32, device: u64, number: u64) -> Option<u64> {
+    let request = Request { operation: Request::INQUIRE, offset: number, ..Request::default() };
+    // The process's other channels were closed too, and it may be doing without any for a while.
+    for _ in 0..channels::MOST + 2 * channels::CALLS_BETWEEN_TRIES as usize {
+        // SAFETY: there are no buffers.
+        match unsafe { exchange(fd, device, &request, &[]) } {
+            Ok((start, _)) => return Some(start),
+            Err(Outcome::Closed | Outcome::NoChannel | Outcome::Unreachable)
+                if descriptors::is_served(fd) =>
+            {
+                sys::yield_now();
+            }
+            Err(_) => break,
+        }
+    }
+    None
 }
 
 #[inline]

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use super::descriptors::{self, Open};
 use super::process;
 use crate::Invitation;
+use crate::handshake::across_restarts;
 use crate::map::{self, Mapped, Request};
 use crate::stats::{Call, Outcome};
 use crate::sys::{self, Errno, c};
@@ -73,13 +74,14 @@ impl Wanted {
         let record = is_usual.then(Record::take).flatten().ok_or(Errno(c::EINVAL))?;
         let (offset, len) = (self.offset as u64, self.len as u64);
         let request = Request { kind: Request::SHARED, offset, len, ..Request::default() };
-        let mapped = Invitation::ask(self.fd)
-            .and_then(|invitation| map::ask(&invitation, &request, may_write))
-            .and_then(|granted| match is_fixed {
+        let mapped = across_restarts(|| {
+            let granted = map::ask(&Invitation::ask(self.fd)?, &request, may_write)?;
+            match is_fixed {
                 // SAFETY: passed on to the caller.
                 true => unsafe { granted.map_over(self.at, self.len, self.protection) },
                 false => granted.map(self.at.addr(), self.protection),
-            });
+            }
+        });
         let mapped = mapped.inspect_err(|_| record.start.store(0, Release))?;
         let first = mapped.first;
         // SAFETY: what the program had there has just been replaced.

@@ -5,6 +5,7 @@
 //! each request. The others rest here, out of the kernel's sight, until requests queue up or one
 //! takes long. fuser has no hook for this, so it happens at both ends of each request.
 
+mod halt;
 mod queue;
 mod stream;
 
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use halt::Halt;
 use queue::Queue;
 use stream::{Stream, finds_core_shared};
 
@@ -63,12 +65,17 @@ struct Roster {
     had_follower: bool,
     rush_until: u64,
     no_spin_until: Option<Instant>,
+    halt: Halt,
     dismissed: bool,
 }
 
 impl Roster {
     fn is_rushed(&self) -> bool {
         self.requests < self.rush_until
+    }
+
+    fn ends_rest(&self) -> bool {
+        self.dismissed || self.halt.is_wanted
     }
 }
 
@@ -92,7 +99,10 @@ impl Servers {
         // On a single core the caller can only run once this thread sleeps.
         let max_spinning = if spin.is_zero() || cores == 1 { 0 } else { cores.div_ceil(8) };
         let (roster, bell) = Default::default();
-        Self { queue: Queue(device), spin, cores, max_spinning, roster, bell }
+        let queue = Queue(device);
+        // A predecessor may have died in the middle of a stream.
+        queue.set_blocking(true);
+        Self { queue, spin, cores, max_spinning, roster, bell }
     }
 
     /// Comes before a request. `awaited` tells that its caller is blocked on it, so that two such
@@ -126,8 +136,11 @@ impl Servers {
     /// Comes after the reply. Returns when this thread should read from the kernel again.
     pub fn end(&self) {
         let mut roster = self.roster.lock();
-        if roster.listening > 0 && !roster.is_rushed() {
+        while !self.wait_for_turn(&mut roster) && roster.listening > 0 && !roster.is_rushed() {
             self.rest(&mut roster);
+            if !roster.halt.is_wanted {
+                break;
+            }
         }
         roster.listening += 1;
 
@@ -153,7 +166,7 @@ impl Servers {
 
     fn rest(&self, roster: &mut MutexGuard<'_, Roster>) {
         roster.resting += 1;
-        while !roster.dismissed {
+        while !roster.ends_rest() {
             if roster.called > 0 {
                 roster.called -= 1;
                 break;
@@ -161,7 +174,7 @@ impl Servers {
             if !roster.watched && self.watch(roster) {
                 break;
             }
-            if roster.called == 0 && !roster.dismissed {
+            if roster.called == 0 && !roster.ends_rest() {
                 self.bell.wait(roster);
             }
         }
@@ -174,7 +187,7 @@ impl Servers {
         let stalled = loop {
             let seen = roster.requests;
             self.bell.wait_for(roster, STALL);
-            if roster.called > 0 || roster.dismissed {
+            if roster.called > 0 || roster.ends_rest() {
                 break false;
             }
             if roster.requests == seen {
