@@ -12,7 +12,7 @@ use clap::{Args, ValueHint};
 use pmfs::Pmfs;
 use pmfs_core::{DefragReport, ScrubReport, SnapshotInfo, Space, Usage};
 use pmfs_core::{Device, Info, Node, OpenOptions, Pool, PoolError, PoolErrorKind};
-use pmfs_fuse::control::Control;
+use pmfs_fuse::control::{Control, ServerStatus};
 
 use crate::output::{self, shown};
 
@@ -121,14 +121,8 @@ pub struct Target {
 
 impl Target {
     pub fn connect(&self, access: Access) -> Result<Connection> {
-        let target = shown(&self.target);
-        // Asking for the file system reaches the daemon, where stat may be answered from a cache.
-        if rustix::fs::statfs(&self.target).is_err_and(|error| error == rustix::io::Errno::NOTCONN)
-        {
-            bail!("the daemon that served {target} is gone; mount the pool there again");
-        }
-        if self.target.is_dir() {
-            return Ok(Connection::Mounted(Control::open(&self.target)?));
+        if let Some(control) = mount_at(&self.target)? {
+            return Ok(Connection::Mounted(control));
         }
         let pool = Unmounted { source: self.target.clone(), patience: self.patience }.open(access);
         pool.map(Connection::Direct).map_err(|error| match error.downcast_ref() {
@@ -138,6 +132,15 @@ impl Target {
             _ => error,
         })
     }
+}
+
+/// `None` if `path` is not a directory, and so may be a device.
+pub fn mount_at(path: &Path) -> Result<Option<Control>> {
+    // Asking for the file system reaches the daemon, where stat may be answered from a cache.
+    if rustix::fs::statfs(path).is_err_and(|error| error == rustix::io::Errno::NOTCONN) {
+        bail!("the daemon that served {} is gone; mount the pool there again", shown(path));
+    }
+    Ok(path.is_dir().then(|| Control::open(path)).transpose()?)
 }
 
 pub enum Connection {
@@ -150,6 +153,15 @@ impl Connection {
         match self {
             Self::Mounted(control) => Ok((control.info()?, control.space()?)),
             Self::Direct(pool) => Ok((pool.info(), pool.space())),
+        }
+    }
+
+    /// `None` if the pool is not mounted, or its daemon is too old to say.
+    pub fn server(&self) -> io::Result<Option<ServerStatus>> {
+        let Self::Mounted(control) = self else { return Ok(None) };
+        match control.server() {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(None),
+            status => status.map(Some),
         }
     }
 
@@ -230,7 +242,7 @@ fn to_the_end(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> boo
     }
 }
 
-fn explain_refusal(error: io::Error) -> io::Error {
+pub fn explain_refusal(error: io::Error) -> io::Error {
     match error.raw_os_error() {
         Some(libc::EPERM) => {
             io::Error::new(error.kind(), "only root and the user who mounted the pool may do that")

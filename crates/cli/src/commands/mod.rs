@@ -10,6 +10,7 @@ mod import;
 mod info;
 mod ls;
 mod mkfs;
+mod restart;
 mod run;
 mod scrub;
 mod snapshot;
@@ -40,6 +41,7 @@ pub enum Pmfs {
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     Grow(grow::Grow),
+    Restart(restart::Restart),
     Ls(ls::Ls),
     Cat(cat::Cat),
     Import(import::Import),
@@ -60,6 +62,7 @@ impl Pmfs {
             Self::Defrag(command) => command.run(),
             Self::Snapshot(command) => command.run(),
             Self::Grow(command) => command.run(),
+            Self::Restart(command) => command.run(),
             Self::Ls(command) => command.run(),
             Self::Cat(command) => command.run(),
             Self::Import(command) => command.run(),

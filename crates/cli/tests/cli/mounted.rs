@@ -27,6 +27,21 @@ fn info_shows_a_mounts_counters() {
 }
 
 #[test]
+fn restart_says_why_it_cannot() {
+    with_mount("", |scratch| {
+        let info = scratch.ok("pmfs info --json mnt").json();
+        assert_eq!(
+            (&info["server_pid"], &info["restarts"]),
+            (&std::process::id().into(), &0.into())
+        );
+        scratch.exits(1, "pmfs restart mnt").says("embeds its pool");
+        scratch.exits_as_nobody(1, "pmfs restart mnt").says("only root");
+        scratch.exits(1, "pmfs restart pool").says("needs a mount point");
+        scratch.exits(1, "pmfs restart .").says("not where a pmfs pool is mounted");
+    });
+}
+
+#[test]
 fn snapshots_are_managed_through_the_mount() {
     with_mount("", |scratch| {
         scratch.ok("echo old >mnt/file; pmfs snapshot create mnt before; echo new >mnt/file");

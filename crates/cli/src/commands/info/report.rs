@@ -25,6 +25,9 @@ pub struct Report {
     pub mounted: bool,
     /// Of a mount.
     pub read_only: bool,
+    /// The process that serves a mount, and how many have done so before it.
+    pub server_pid: Option<u32>,
+    pub restarts: Option<u64>,
     /// The pool was not closed cleanly before this open.
     pub recovered: bool,
     pub write_buffer_bytes: Option<u64>,
@@ -102,6 +105,7 @@ impl Report {
     pub fn gather(pool: &Connection) -> io::Result<Self> {
         let (info, space) = pool.info()?;
         let mounted = matches!(pool, Connection::Mounted(_));
+        let server = pool.server()?;
         Ok(Self {
             alerts: alerts::of_pool(&info, &space),
             label: shown(&info.label),
@@ -116,6 +120,8 @@ impl Report {
             copy_routine: info.routine.to_string(),
             mounted,
             read_only: mounted && info.read_only,
+            server_pid: server.as_ref().map(|server| server.pid),
+            restarts: server.as_ref().map(|server| server.restarts),
             recovered: info.recovered,
             write_buffer_bytes: info.buffer_size,
             total_bytes: space.total_bytes,

@@ -34,6 +34,9 @@ pub fn full(report: &Report) -> Vec<String> {
     }));
     rows.push(row("Format", format!("version {}", report.format_version)));
     rows.push(row("State", state(report)));
+    rows.extend(report.server_pid.zip(report.restarts).map(|(pid, restarts)| {
+        row("Server", format!("pid {pid}, after {}", count(restarts, "restart")))
+    }));
     rows.push(row("Copy routine", &report.copy_routine));
     if let Some(capacity) = report.write_buffer_bytes {
         let (held, capacity) = (size(report.counters.buffered_bytes), size(capacity));
