@@ -82,6 +82,8 @@ const TARGETS: &[Target] = &[
     target("open/memory", Value("per small file"), AtMost(256.0)),
     target("open/memory", Value("per 4 KiB of data"), AtMost(16.0)),
 
+    target("restart/pause", Share("planned restart", "du on tmpfs"), AtMost(0.05)),
+
     target("growth/files", Time("ten times the files", "base"), FLAT),
     target("growth/directory", Time("ten times the entries", "base"), FLAT),
     target("growth/file-write", Time("ten times the length", "base"), FLAT),

@@ -13,6 +13,7 @@ mod mounted;
 mod names;
 mod open;
 mod protection;
+mod restart;
 mod shared;
 mod threads;
 
@@ -62,6 +63,7 @@ pub fn all() -> Vec<Measurement> {
         shared::group,
         languages::group,
         open::group,
+        restart::group,
         growth::group,
         aged::group,
         protection::group,

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
+use pmfs_fuse::control::Control;
 use std::fs::OpenOptions;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -66,7 +67,7 @@ impl Mount {
     }
 
     /// Outwaits the daemon's background prefault.
-    fn wait_until_idle(&self) -> Result<()> {
+    pub fn wait_until_idle(&self) -> Result<()> {
         let start = Instant::now();
         while self.load(Duration::from_millis(50))? > 0.05 {
             ensure!(start.elapsed() < PATIENCE, "the daemon stays busy with nothing to do");
@@ -77,10 +78,16 @@ impl Mount {
     /// The share of a core that the daemon uses while this thread sleeps for `period`.
     pub fn load(&self, period: Duration) -> Result<f64> {
         interrupt::check()?;
-        let clock = clock_getcpuclockid(self.pid())?;
-        let (start, before) = (Instant::now(), clock.now()?);
+        // That of pmfs is a keeper and its server.
+        let server = Control::open(&self.point).and_then(|control| control.server()).ok();
+        let server = server.map(|server| Pid::from_raw(server.pid as i32));
+        let used = || -> Result<Duration> {
+            let by = |pid| Ok(Duration::from(clock_getcpuclockid(pid)?.now()?));
+            server.into_iter().chain([self.pid()]).map(by).sum()
+        };
+        let (start, before) = (Instant::now(), used()?);
         sleep(period);
-        Ok(Duration::from(clock.now()? - before).div_duration_f64(start.elapsed()))
+        Ok((used()? - before).div_duration_f64(start.elapsed()))
     }
 
     fn pid(&self) -> Pid {
