@@ -12,6 +12,7 @@ use clap::{Args, ValueHint};
 use pmfs::Pmfs;
 use pmfs_core::{DefragReport, ScrubReport, SnapshotInfo, Space, Usage};
 use pmfs_core::{Device, Info, Node, OpenOptions, Pool, PoolError, PoolErrorKind};
+use pmfs_core::{Growth, RemirrorReport, ReplaceReport, Replacement};
 use pmfs_fuse::control::{Control, ServerStatus};
 
 use crate::output::{self, shown};
@@ -57,6 +58,8 @@ pub enum Access {
     /// Changes no byte, and makes do with a mirrored pool that lacks a member.
     Read,
     Write,
+    /// Also without a member, which is then stale.
+    WriteDegraded,
 }
 
 /// A pool that must not be mounted.
@@ -81,10 +84,11 @@ impl Unmounted {
 
     pub fn open(&self, access: Access) -> Result<Pool> {
         let read_only = access == Access::Read;
-        let options = OpenOptions { read_only, degraded: read_only, ..OpenOptions::default() };
+        let degraded = access != Access::Write;
+        let options = OpenOptions { read_only, degraded, ..OpenOptions::default() };
         let devices = self.devices()?;
         let pool = self.patience.retry(|| Pool::open(&devices, &options))?;
-        if let (Access::Write, Some(reason)) = (access, pool.info().read_only_reason) {
+        if let (false, Some(reason)) = (read_only, pool.info().read_only_reason) {
             bail!("{} cannot be changed: {reason}", shown(&self.source));
         }
         Ok(pool)
@@ -120,17 +124,30 @@ pub struct Target {
 }
 
 impl Target {
+    /// `None` if it is a mount point.
+    pub fn unmounted(&self) -> Option<Unmounted> {
+        let is_device = matches!(mount_at(&self.target), Ok(None));
+        is_device.then(|| self.as_unmounted())
+    }
+
+    fn as_unmounted(&self) -> Unmounted {
+        Unmounted { source: self.target.clone(), patience: self.patience }
+    }
+
     pub fn connect(&self, access: Access) -> Result<Connection> {
         if let Some(control) = mount_at(&self.target)? {
             return Ok(Connection::Mounted(control));
         }
-        let pool = Unmounted { source: self.target.clone(), patience: self.patience }.open(access);
-        pool.map(Connection::Direct).map_err(|error| match error.downcast_ref() {
-            Some(PoolError { kind: PoolErrorKind::Busy, .. }) => {
-                anyhow::anyhow!("{error}; if it is mounted, give the mount point instead")
-            }
-            _ => error,
-        })
+        self.as_unmounted().open(access).map(Connection::Direct).map_err(suggest_mount_point)
+    }
+}
+
+pub fn suggest_mount_point(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(PoolError { kind: PoolErrorKind::Busy, .. }) => {
+            anyhow::anyhow!("{error}; if it is mounted, give the mount point instead")
+        }
+        _ => error,
     }
 }
 
@@ -198,6 +215,33 @@ impl Connection {
         match self {
             Self::Mounted(control) => control.defrag(top, go_on).map_err(explain_refusal),
             Self::Direct(pool) => Ok(pool.defrag(top, go_on)?),
+        }
+    }
+
+    pub fn grow(&self, growth: &Growth) -> io::Result<()> {
+        match self {
+            Self::Mounted(control) => control.grow(growth).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.grow(growth)?),
+        }
+    }
+
+    pub fn replace(
+        &self,
+        replacement: &Replacement,
+        progress: impl FnMut(u64, u64),
+    ) -> io::Result<ReplaceReport> {
+        let go_on = &mut to_the_end(progress);
+        match self {
+            Self::Mounted(control) => control.replace(replacement, go_on).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.replace_member(replacement, go_on)?),
+        }
+    }
+
+    pub fn remirror(&self, progress: impl FnMut(u64, u64)) -> io::Result<RemirrorReport> {
+        let go_on = &mut to_the_end(progress);
+        match self {
+            Self::Mounted(control) => control.remirror(go_on).map_err(explain_refusal),
+            Self::Direct(pool) => Ok(pool.remirror(go_on)?),
         }
     }
 

@@ -29,6 +29,9 @@ pub struct Fsck {
     /// Repair what is found
     #[arg(short = 'y', long)]
     repair: bool,
+    /// Check a mirrored pool that lacks a member; with -y, that member is then stale
+    #[arg(long)]
+    degraded: bool,
     /// Ignored: fsck(8) asks for safe repairs, which opening the pool makes anyway
     #[arg(short = 'p', short_alias = 'a')]
     preen: bool,
@@ -42,7 +45,8 @@ pub struct Fsck {
 impl Fsck {
     pub fn run(self) -> Result<u8> {
         let devices = self.pool.devices()?;
-        let options = Options { repair: self.repair, ..Options::default() };
+        let options =
+            Options { repair: self.repair, degraded: self.degraded, ..Options::default() };
         let check = || pmfs_fsck::check(&devices, &options, &mut progress::bounded("checking"));
         let report = self.pool.patience.retry(check)?;
 

@@ -1,21 +1,22 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueHint};
-use pmfs_core::{Growth, parse_size};
+use pmfs_core::{Growth, Pool, parse_size};
 
 use super::info;
 use crate::output::Format;
-use crate::target::{Unmounted, new_members};
+use crate::target::{Access, Target, new_members, suggest_mount_point};
 
-/// Enlarge an unmounted pool, or add devices to it
+/// Enlarge a pool, or add devices to it
 ///
-/// After a power cut the pool is as it was before or after. A pool cannot shrink.
+/// The pool may be in use. After a power cut it is as it was before or after. A pool cannot shrink.
 #[derive(Args)]
 #[command(group = ArgGroup::new("growth").args(["size", "add"]).required(true).multiple(true))]
 pub struct Grow {
     #[command(flatten)]
-    pool: Unmounted,
+    target: Target,
     /// The new size of the pool's last file, or of every smaller file of a mirror; +SIZE adds to
     /// theirs. With --add, the size of each file to create
     #[arg(short, long, value_parser = parse_new_size)]
@@ -43,17 +44,20 @@ fn parse_new_size(text: &str) -> Result<NewSize, String> {
 
 impl Grow {
     pub fn run(self) -> Result<()> {
-        let mut devices = self.pool.devices()?;
         let growth = Growth {
             size: self.size.map(|size| size.bytes),
             is_relative: self.size.is_some_and(|size| size.is_relative),
             add: new_members(&self.add),
             force: self.force,
         };
-        self.pool
-            .patience
-            .retry(|| pmfs_core::Pool::grow_closed(&devices, &growth, Default::default()))?;
-
+        let Some(pool) = self.target.unmounted() else {
+            let mount = self.target.connect(Access::Write)?;
+            mount.grow(&growth)?;
+            return info::outline_of(&mount, self.format);
+        };
+        let mut devices = pool.devices()?;
+        let grown = pool.patience.retry(|| Pool::grow_closed(&devices, &growth, Duration::ZERO));
+        grown.map_err(|error| suggest_mount_point(error.into()))?;
         devices.extend(growth.add);
         info::outline(&devices, self.format)
     }

@@ -10,6 +10,8 @@ mod import;
 mod info;
 mod ls;
 mod mkfs;
+mod remirror;
+mod replace;
 mod restart;
 mod run;
 mod scrub;
@@ -27,8 +29,9 @@ const UNHEALTHY: u8 = 3;
 /// pmfs is a file system for persistent memory. A pool lives on one or more dax devices or files,
 /// and is mounted with pmfs-fuse(1) or "mount -t pmfs".
 ///
-/// The exit status is 0 for success, 1 for failure and 2 for a bad command line. "info --check"
-/// and "scrub" exit with 3 if the pool needs attention, and "fsck" follows fsck(8).
+/// The exit status is 0 for success, 1 for failure and 2 for a bad command line. "info --check",
+/// "scrub", "replace" and "remirror" exit with 3 if the pool needs attention, and "fsck" follows
+/// fsck(8).
 #[derive(Parser)]
 #[command(name = "pmfs", version, propagate_version = true)]
 pub enum Pmfs {
@@ -41,6 +44,8 @@ pub enum Pmfs {
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     Grow(grow::Grow),
+    Replace(replace::Replace),
+    Remirror(remirror::Remirror),
     Restart(restart::Restart),
     Ls(ls::Ls),
     Cat(cat::Cat),
@@ -57,6 +62,8 @@ impl Pmfs {
             Self::Info(command) => return command.run(),
             Self::Fsck(command) => return command.run(),
             Self::Scrub(command) => return command.run(),
+            Self::Replace(command) => return command.run(),
+            Self::Remirror(command) => return command.run(),
             Self::Run(command) => return command.run(),
             Self::Mkfs(command) => command.run(),
             Self::Defrag(command) => command.run(),

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use pmfs_core::{DamagedFile, Escaped};
+use pmfs_core::{DamagedFile, Escaped, ScrubReport};
 use serde::Serialize;
 
 use super::{SUCCESS, UNHEALTHY};
@@ -25,7 +25,7 @@ pub struct Scrub {
 }
 
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     inodes: u64,
     bytes: u64,
     repaired: u64,
@@ -45,23 +45,36 @@ impl Scrub {
         let pool = self.target.connect(Access::Write)?;
         let found = match pool.scrub(progress::bounded("scrubbing")) {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                bail!("{target} is being scrubbed or defragmented already")
+                bail!("{target} is being scrubbed, defragmented or moved to another device already")
             }
             found => found.with_context(|| format!("cannot scrub {target}"))?,
         };
         pool.close()?;
 
+        let report = Report::from(found);
+        self.format.print(&report, report.losses().chain([report.summary()]))?;
+        Ok(report.status())
+    }
+}
+
+impl From<ScrubReport> for Report {
+    fn from(found: ScrubReport) -> Self {
         let damaged = found.damaged.into_iter().map(Damage::from).collect();
-        let report =
-            Report { inodes: found.inodes, bytes: found.bytes, repaired: found.repaired, damaged };
-        let lines = report.damaged.iter().map(Damage::line).chain([report.summary()]);
-        self.format.print(&report, lines)?;
-        Ok(if report.damaged.is_empty() { SUCCESS } else { UNHEALTHY })
+        Self { inodes: found.inodes, bytes: found.bytes, repaired: found.repaired, damaged }
     }
 }
 
 impl Report {
-    fn summary(&self) -> String {
+    /// A line for each damaged file.
+    pub fn losses(&self) -> impl Iterator<Item = String> {
+        self.damaged.iter().map(Damage::line)
+    }
+
+    pub fn status(&self) -> u8 {
+        if self.damaged.is_empty() { SUCCESS } else { UNHEALTHY }
+    }
+
+    pub fn summary(&self) -> String {
         format!(
             "verified {} in {}: {}, {}",
             size(self.bytes),

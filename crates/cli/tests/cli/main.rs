@@ -10,6 +10,7 @@ mod copying;
 mod damage;
 mod defrag;
 mod depth;
+mod devices;
 mod documentation;
 mod formatting;
 mod headers;

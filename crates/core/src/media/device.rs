@@ -61,7 +61,7 @@ impl Device {
     }
 
     /// Whether both name the same storage, under whatever names.
-    pub(crate) fn is(&self, other: &Device) -> bool {
+    pub fn is(&self, other: &Device) -> bool {
         let identity = |path: &Path| {
             let file = fs::metadata(path).ok()?;
             Some(if file.is_file() { (file.dev(), file.ino()) } else { (file.rdev(), 0) })

@@ -30,10 +30,21 @@ pub fn extend(
     let chunk = u64::from(superblock.chunk_size.get());
     let (mut spans, mut zones) = (superblock.spans().to_vec(), superblock.zones().to_vec());
     let mut usable = vec![Runs::new(); superblock.members().len()];
-    for unpaired in zones.extract_if(.., |zone| zone.role == role::UNPAIRED) {
+    let member_of = |zone: &Zone| member_at(&spans, u64::from(zone.first_chunk.get()) * chunk);
+    // New space is better kept for the twins of such a member than paired with more of it.
+    let with_both_copies: Vec<_> = zones
+        .iter()
+        .filter(|it| {
+            it.role == role::ALLOCATABLE && member_of(it) == member_at(&spans, it.partner.get())
+        })
+        .map(member_of)
+        .collect();
+    let is_offered = |zone: &mut Zone| {
+        zone.role == role::UNPAIRED && !with_both_copies.contains(&member_of(zone))
+    };
+    for unpaired in zones.extract_if(.., is_offered) {
         let first = unpaired.first_chunk.get();
-        let member = member_at(&spans, u64::from(first) * chunk);
-        usable[member].push_back(first..first + unpaired.chunks.get());
+        usable[member_of(&unpaired)].push_back(first..first + unpaired.chunks.get());
     }
     for Addition { member, bytes } in additions {
         let (start, len) =

@@ -1,5 +1,7 @@
 //! What the process behind a request may do. A request itself names only a user and one group.
 
+use std::os::unix::fs::MetadataExt;
+
 use fuser::Request;
 pub use pmfs::server::Capability;
 use pmfs::server::Credentials;
@@ -29,6 +31,18 @@ impl Caller {
     /// Whether its thread is known to have ended.
     pub fn has_exited(&self) -> bool {
         self.thread != 0 && self.status("State:").is_none_or(|state| state.contains("zombie"))
+    }
+
+    /// Whether a path is known to lead to the same file for it as for this process.
+    pub fn sees_the_same_files(&self) -> bool {
+        let identity = |process: &str, part| {
+            let found = std::fs::metadata(format!("/proc/{process}/{part}")).ok()?;
+            Some((found.dev(), found.ino()))
+        };
+        let theirs = |part| identity(&self.thread.to_string(), part);
+        ["ns/mnt", "root"]
+            .into_iter()
+            .all(|part| theirs(part).is_some_and(|it| Some(it) == identity("self", part)))
     }
 
     pub fn is_member(&self, gid: u32) -> bool {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use nix::mount::MsFlags;
 use pmfs_core::{DefragReport, Escaped, Info, Node, ScrubReport, SnapshotInfo, Space, Usage};
+use pmfs_core::{Device, Growth, RemirrorReport, ReplaceReport, Replacement};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request, ServerStatus};
@@ -116,6 +117,62 @@ impl Control {
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> io::Result<DefragReport> {
         self.run_job(&Request::StartDefrag(top.map(|top| top.ino)), progress)
+    }
+
+    /// Lengthens members, or adds some. Like the next two, it excludes every other job.
+    pub fn grow(&self, growth: &Growth) -> io::Result<()> {
+        growth.add.iter().try_for_each(|device| self.require_outside(device))?;
+        self.change_devices(&Request::StartGrow(growth.try_into()?), &mut |_, _| true)
+    }
+
+    /// Moves a member to another device. It is cancelled like a scrub.
+    pub fn replace(
+        &self,
+        replacement: &Replacement,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<ReplaceReport> {
+        self.require_outside(&replacement.new)?;
+        self.change_devices(&Request::StartReplace(replacement.try_into()?), progress)
+    }
+
+    /// Moves second copies off the devices that have the first.
+    pub fn remirror(
+        &self,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<RemirrorReport> {
+        self.change_devices(&Request::StartRemirror, progress)
+    }
+
+    fn require_outside(&self, device: &Device) -> io::Result<()> {
+        let Device::Path(path) = device else { return Ok(()) };
+        let nearest = std::path::absolute(path)?.ancestors().find_map(|it| it.metadata().ok());
+        if nearest.map(|found| found.dev()) == Some(self.root.metadata()?.dev()) {
+            let message = format!("{device} lies in the pool itself; choose a place outside it");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+
+    fn change_devices<R: DeserializeOwned>(
+        &self,
+        start: &Request,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<R> {
+        let explain = |error: io::Error| {
+            let reason = match error.raw_os_error() {
+                Some(libc::EBUSY) => "the mount is busy with another job, such as a scrub",
+                Some(libc::EINVAL) => "the mount's server is too old for that; mount again",
+                Some(libc::EXDEV) => {
+                    "the mount's server may see other files under these paths; run this outside \
+                     any container or chroot, where the pool was mounted"
+                }
+                _ => return error,
+            };
+            io::Error::new(error.kind(), reason)
+        };
+        self.run_job::<Result<R, String>>(start, progress)
+            .map_err(explain)?
+            .map_err(io::Error::other)
     }
 
     fn run_job<R: DeserializeOwned>(

@@ -5,6 +5,7 @@
 //! `pmfs-core`'s own types and change with that crate's version.
 
 mod client;
+mod devices;
 mod job;
 mod protocol;
 mod restarts;

@@ -7,6 +7,8 @@
 use nix::mount::MsFlags;
 use serde::{Deserialize, Serialize};
 
+use super::devices::{Grow, Replace};
+
 /// Fits the ioctl size field of every architecture.
 pub const FRAME: usize = 8000;
 pub const CALL: u32 = nix::request_code_readwrite!(b'P', 0xf5, FRAME) as u32;
@@ -23,7 +25,11 @@ pub enum Request {
     StartScrub,
     /// The number of an inode, if only its tree is meant.
     StartDefrag(Option<u64>),
-    /// Both are for either job. A daemon may be older than its command, so the names stay.
+    /// The outcome of these three is a report, or a message.
+    StartGrow(Grow),
+    StartReplace(Replace),
+    StartRemirror,
+    /// Both are for any job. A daemon may be older than its command, so the names stay.
     #[serde(rename = "PollScrub")]
     PollJob,
     #[serde(rename = "CancelScrub")]

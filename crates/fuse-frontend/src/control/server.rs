@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pmfs::server::ledger::ticket;
-use pmfs_core::{Errno, Escaped, Info, Node, Pool, Result};
+use pmfs_core::{Errno, Escaped, Info, Node, Pool, PoolError, Result};
 use serde::Serialize;
 
 use super::job::Job;
@@ -111,6 +111,20 @@ impl Server {
                     pool.defrag(top.map(Node::any), progress)
                 })
             }),
+            Request::StartGrow(_) | Request::StartReplace(_) if !caller.sees_the_same_files() => {
+                Err(Errno(libc::EXDEV))
+            }
+            Request::StartGrow(grow) => {
+                self.change_devices(caller, "grown", move |pool, _| pool.grow(&grow.into()))
+            }
+            Request::StartReplace(replace) => {
+                self.change_devices(caller, "replaced a member", move |pool, progress| {
+                    pool.replace_member(&replace.into(), progress)
+                })
+            }
+            Request::StartRemirror => {
+                self.change_devices(caller, "been remirrored", Pool::remirror)
+            }
             Request::PollJob => json(self.poll_job(caller)?),
             Request::CancelJob => {
                 self.cancel_job(caller);
@@ -164,6 +178,22 @@ impl Server {
         }
         *running = Some(start(self.pool.clone())?);
         json(())
+    }
+
+    fn change_devices<R: Serialize>(
+        &self,
+        caller: Caller,
+        deed: &'static str,
+        work: impl FnOnce(&Pool, &mut dyn FnMut(u64, u64) -> bool) -> Result<R, PoolError>
+        + Send
+        + 'static,
+    ) -> Result<Vec<u8>> {
+        self.start_job(|pool| {
+            Job::start("pmfs-devices", caller, move |progress| {
+                let outcome = work(&pool, progress).inspect(|_| log::info!("the pool has {deed}"));
+                Ok(outcome.map_err(|error| error.to_string()))
+            })
+        })
     }
 
     fn poll_job(&self, caller: Caller) -> Result<JobStatus<serde_json::Value>> {

@@ -25,7 +25,7 @@ Mount options:
   cache=SIZE         DRAM for the inodes that nobody is using [default: an eighth of memory]
   require_durable    Refuse a backing that would not survive a power cut
   no_msync           Write a pool in a disk file back only at fsync and unmount
-  degraded           With ro, mount a mirrored pool that lacks a member
+  degraded           Mount a mirrored pool that lacks a member, which is then stale
   emulate[=MEDIUM]   Slow the medium down: default, optane or LATENCY_NS[:BYTES_PER_SECOND]
   writers=N          Large writes at a time on each device; 0 for any number
                      [default: 4 on persistent memory]
@@ -106,11 +106,6 @@ impl Options {
         options.open.read_only = flags.contains(MsFlags::MS_RDONLY);
         options.open.atime =
             if flags.contains(MsFlags::MS_NOATIME) { Atime::Never } else { Atime::Relative };
-        if options.open.degraded && !options.open.read_only {
-            return Err(
-                "a pool that lacks a member can only be read; use \"-o degraded,ro\"".into()
-            );
-        }
         Ok(options)
     }
 

@@ -74,7 +74,7 @@ fn of_member(member: &MemberInfo, number: usize, members: usize) -> Vec<Alert> {
     let mut alerts = Vec::new();
     let mut raise = |kind, message| alerts.push(Alert::new(kind, message));
     let Some(path) = member.path.as_ref().map(shown) else {
-        let advice = "bring it back, or export the pool";
+        let advice = format!("name its device too, or run \"pmfs replace TARGET {number} DEVICE\"");
         raise(Kind::MissingMember, format!("member {number} of {members} is missing; {advice}"));
         return alerts;
     };
@@ -96,7 +96,7 @@ fn of_member(member: &MemberInfo, number: usize, members: usize) -> Vec<Alert> {
         raise(Kind::Repairs, format!("{path}: {repairs} since the last clean scrub; {advice}"));
     }
     if member.holds_both_copies {
-        let advice = "so the pool would not survive its loss; export the files into a new pool";
+        let advice = "so the pool would not survive its loss; run \"pmfs remirror\"";
         raise(Kind::Unmirrored, format!("{path} holds both copies of some data, {advice}"));
     }
     alerts

@@ -69,6 +69,10 @@ fn alert_for(error: anyhow::Error) -> Result<Alert> {
 /// Describes in short a pool that was just made or enlarged.
 pub fn outline(devices: &[Device], format: Format) -> Result<()> {
     let options = OpenOptions { read_only: true, ..OpenOptions::default() };
-    let report = Report::gather(&Connection::Direct(Pool::open(devices, &options)?))?;
+    outline_of(&Connection::Direct(Pool::open(devices, &options)?), format)
+}
+
+pub fn outline_of(pool: &Connection, format: Format) -> Result<()> {
+    let report = Report::gather(pool)?;
     Ok(format.print(&report, text::outline(&report))?)
 }

@@ -96,22 +96,14 @@ fn find_member(shape: &Shape, name: &MemberName) -> Result<usize, PoolError> {
             let has_it =
                 |member: &usize| shape.region_of(*member).is_some_and(|it| it.device.is(device));
             // One that has dropped out may still say which it was, or not exist at all.
-            let was_it = |member: &usize| match members::peek(device) {
-                Some(own) => {
+            let was_it = |member: &usize| {
+                members::peek(device).is_none_or(|own| {
                     own.pool_id == shape.superblock.pool_id && own.own_member == *member as u32
-                }
-                None => false,
+                })
             };
             match (0..count).find(has_it).or(shape.missing_member().filter(was_it)) {
                 Some(member) => Ok(member),
-                None => match shape.missing_member() {
-                    Some(missing) => refuse!(
-                        NotFound,
-                        "{device} is no member of {pool}; for the missing one, give its number: {}",
-                        missing + 1
-                    ),
-                    None => refuse!(NotFound, "{device} is no member of {pool}"),
-                },
+                None => refuse!(NotFound, "{device} is no member of {pool}"),
             }
         }
     }
