@@ -17,7 +17,7 @@ macro_rules! errnos {
 }
 errnos!(E2BIG EACCES EBADF EBUSY ECANCELED EDEADLK EEXIST EFBIG EINVAL EIO EISDIR EMLINK);
 errnos!(ENAMETOOLONG ENODATA ENOENT ENOMEM ENOSPC ENOTDIR ENOTEMPTY ENXIO EOPNOTSUPP EOVERFLOW);
-errnos!(EPERM ERANGE EROFS ESTALE EXDEV);
+errnos!(EDQUOT EPERM ERANGE EROFS ESTALE EXDEV);
 
 /// Why an attempt at an operation ended early. All but `Failed` may be cured, and tried again.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -126,6 +126,8 @@ pub enum PoolErrorKind {
     Volatile,
     /// Something is lost in both of its copies.
     Damaged,
+    /// A stream is damaged or cut off, or does not fit the pool that it is for.
+    Stream,
     /// The request makes no sense.
     Invalid,
     /// A system call failed with this errno.
@@ -161,7 +163,7 @@ impl From<PoolError> for io::Error {
         use PoolErrorKind::*;
         let kind = match error.kind {
             NotFound => io::ErrorKind::NotFound,
-            Unformatted | Truncated | Damaged => io::ErrorKind::InvalidData,
+            Unformatted | Truncated | Damaged | Stream => io::ErrorKind::InvalidData,
             Occupied => io::ErrorKind::AlreadyExists,
             NewerFormat | Volatile => io::ErrorKind::Unsupported,
             Busy => io::ErrorKind::ResourceBusy,

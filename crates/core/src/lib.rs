@@ -80,6 +80,7 @@ pub use pool::{
     MemberInfo, MemberName, Pool, RemirrorReport, ReplaceReport, Replacement, SnapshotHook, Space,
     Transaction, Usage, WritableMap,
 };
+pub use pool::{Change, ChangeKind, QuotaInfo, ReceiveReport, SendOptions, SendReport};
 pub use service::defrag::DefragReport;
 pub use service::scrub::{DamagedFile, ScrubReport};
 pub use service::snapshot::SnapshotInfo;

@@ -146,7 +146,9 @@ impl Census<'_> {
     fn count(&mut self, ino: u64, directory: &Vertex, name: &[u8], sign: i64) {
         let Some(&child) = directory.names.get(name) else { return };
         let inode = self.inodes.get(&child.ino);
-        if is_reserved(ino, name) || !inode.is_some_and(|inode| fits(name, child, inode)) {
+        if is_reserved(ino, name, child.kind)
+            || !inode.is_some_and(|inode| fits(name, child, inode))
+        {
             self.misfits += sign;
             return;
         }

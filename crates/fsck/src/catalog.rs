@@ -24,7 +24,8 @@ pub struct Catalog {
     /// Each rollback, as the log has it. A later one may take in earlier ones.
     rollbacks: BTreeMap<Epoch, Epoch>,
     abandoned: RangeSet<Epoch>,
-    scrubbed: Option<Fact>,
+    /// Those that nothing else depends on.
+    others: Vec<Fact>,
     /// The facts are no longer those in the log.
     pub changed: bool,
 }
@@ -94,11 +95,20 @@ impl Catalog {
             }
             Fact::Retired(run) if run.first.0 + run.count <= layout.pages => self.retired.push(run),
             Fact::Scrubbed { ref dirty_shutdowns, .. } if dirty_shutdowns.len() <= MAX_MEMBERS => {
-                self.scrubbed = Some(fact);
+                self.others.push(fact);
+            }
+            Fact::Quota(_) | Fact::Delegation(_) | Fact::Taker { .. } | Fact::Received { .. } => {
+                self.others.push(fact);
             }
             _ => return false,
         }
         true
+    }
+
+    pub fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.others
+            .iter()
+            .filter_map(|fact| if let Fact::Quota(quota) = fact { Some(quota) } else { None })
     }
 
     pub fn add_group(&mut self, group: Group) {
@@ -164,7 +174,7 @@ impl Catalog {
             self.rollbacks.iter().map(|(&after, &through)| Fact::Abandoned { after, through });
         let retired = self.retired.iter().copied().map(Fact::Retired);
         let facts = groups.chain(snapshots).chain(rollbacks).chain(retired);
-        let facts = facts.chain(self.scrubbed.clone()).chain([Fact::Epoch(self.epoch)]);
+        let facts = facts.chain(self.others.clone()).chain([Fact::Epoch(self.epoch)]);
         let born = Entry::born(Epoch::FIRST, Kind::File);
         [born].into_iter().chain(facts.map(|fact| Entry::fact(&fact))).collect()
     }

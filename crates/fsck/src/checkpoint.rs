@@ -9,7 +9,7 @@ use pmfs_core::format::*;
 use pmfs_core::raw::Volume;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 struct Checkpoint<'a> {
@@ -18,6 +18,8 @@ struct Checkpoint<'a> {
     shares: &'a [ShareRecord],
     graves: &'a [HeldRecord],
     corpses: &'a [HeldRecord],
+    epochs: &'a [U32],
+    loads: &'a [LoadRecord],
 }
 
 /// The first disagreement, if there is one.
@@ -70,18 +72,27 @@ impl<'a> Checkpoint<'a> {
             Some(array)
         }
         let (header, mut rest) = CheckpointHeader::ref_from_prefix(bytes).ok()?;
-        Some(Checkpoint {
+        let mut checkpoint = Checkpoint {
             free: array(&mut rest, header.free_words)?,
             groups: array(&mut rest, header.groups)?,
             shares: array(&mut rest, header.shares)?,
             graves: array(&mut rest, header.graves)?,
             corpses: array(&mut rest, header.corpses)?,
-        })
+            epochs: &[],
+            loads: &[],
+        };
+        if let Ok((trailer, mut rest)) = CheckpointTrailer::ref_from_prefix(rest) {
+            checkpoint.epochs = array(&mut rest, trailer.epochs)?;
+            checkpoint.loads = array(&mut rest, trailer.loads)?;
+        }
+        Some(checkpoint)
     }
 
     fn compare(&self, survey: &Survey, volume: &Volume) -> Comparison {
         self.compare_free_pages(survey, volume)?;
         self.compare_slots(survey, volume)?;
+        self.compare_epochs(survey, volume)?;
+        self.compare_loads(survey)?;
         let timeline = Timeline(survey.catalog.snapshots.keys().copied().collect());
         self.compare_corpses(survey, &timeline)?;
         self.compare_references(survey, volume, &timeline)
@@ -124,6 +135,44 @@ impl<'a> Checkpoint<'a> {
             }
         }
         Ok(())
+    }
+
+    /// An increment would leave out an inode that has changed later than its group is said to have.
+    fn compare_epochs(&self, survey: &Survey, volume: &Volume) -> Comparison {
+        let groups = [volume.layout.first_group()]
+            .into_iter()
+            .chain(survey.catalog.groups.values().copied());
+        for (group, epoch) in groups.zip(self.epochs) {
+            for inode in Slot::all_in(group).filter_map(|slot| survey.inodes.get(&slot.ino)) {
+                let is_covered = inode.log.entries.iter().all(|entry| entry.epoch.0 <= epoch.get());
+                require(is_covered, || format!("misses a change to inode {}", inode.slot.ino))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_loads(&self, survey: &Survey) -> Comparison {
+        let mut counted = BTreeMap::<u64, [u64; 2]>::new();
+        for inode in survey.inodes.values().filter(|inode| inode.life.end == Inode::ALIVE) {
+            let [pages, files] = counted.entry(inode.charge.0).or_default();
+            *pages += inode.charge.1;
+            *files += 1;
+        }
+        let recorded: BTreeMap<_, _> = self
+            .loads
+            .iter()
+            .map(|it| (it.quota.get(), [it.pages.get(), it.files.get()]))
+            .collect();
+        survey.catalog.quotas().try_for_each(|quota| {
+            let [found, expected] =
+                [&recorded, &counted].map(|all| all.get(&quota.id).copied().unwrap_or_default());
+            require(found == expected, || {
+                let ([pages, files], ino) = (expected, quota.root[0]);
+                format!(
+                    "miscounts the quota of inode {ino}, which has {pages} pages in {files} files"
+                )
+            })
+        })
     }
 
     /// Every inode without a name must be seen by a snapshot, and be freed with the last of them.

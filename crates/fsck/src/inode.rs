@@ -22,6 +22,8 @@ pub struct Inode {
     pub log: Log,
     /// The epochs in which it has had a name.
     pub life: Range<Epoch>,
+    /// The quota that it is charged to, or zero; and its pages, as that counts them.
+    pub charge: (u64, u64),
     /// The log on the medium must be replaced by `log.entries`.
     pub rewrite: bool,
     /// Its contents are not what was written, so no reader may find it under its old names.
@@ -35,7 +37,16 @@ impl Inode {
     /// An inode with an empty log, in a free slot.
     pub fn new(slot: Slot, generation: u64) -> Inode {
         let (log, life) = (Log::default(), Epoch(0)..Epoch(0));
-        Inode { slot, generation, head: None, log, life, rewrite: true, salvaged: false }
+        Inode {
+            slot,
+            generation,
+            head: None,
+            log,
+            life,
+            charge: (0, 0),
+            rewrite: true,
+            salvaged: false,
+        }
     }
 
     /// `None` if the slot is free.

@@ -100,8 +100,9 @@ impl Vertex {
     }
 }
 
-pub fn is_reserved(directory: u64, name: &[u8]) -> bool {
-    directory == ROOT_INO && name == SNAPSHOTS_DIR
+/// Only the inbox, which is a regular file, may have the name that hides it.
+pub fn is_reserved(directory: u64, name: &[u8], kind: Kind) -> bool {
+    directory == ROOT_INO && name == SNAPSHOTS_DIR && kind != Kind::File
 }
 
 /// Whether it is a name that lost+found could have given to the inode.

@@ -38,6 +38,7 @@ struct Replay<'a> {
     /// The page index of each inline write.
     inline: Vec<u64>,
     xattr_lens: BTreeMap<Vec<u8>, usize>,
+    quota: u64,
     /// References that have ended, and that a snapshot sees.
     held: Vec<Reference>,
 }
@@ -80,6 +81,9 @@ pub fn replay(
         replay.invent_birth(inode, Kind::Directory, Epoch::FIRST);
     }
     inode.life = replay.life.clone();
+    let only_inline: BTreeSet<_> =
+        replay.inline.iter().filter(|it| !replay.pages.contains_key(it)).collect();
+    inode.charge = (replay.quota, (replay.pages.len() + only_inline.len()) as u64);
     replay.finish()
 }
 
@@ -106,6 +110,7 @@ impl<'a> Replay<'a> {
             pages: BTreeMap::new(),
             inline: Vec::new(),
             xattr_lens: BTreeMap::new(),
+            quota: 0,
             held: Vec::new(),
         }
     }
@@ -184,6 +189,9 @@ impl<'a> Replay<'a> {
             }
             Change::SetXattr { name, offset, part } => {
                 self.xattr_lens.insert(name.to_vec(), offset + part.len());
+                if name == QUOTA_TAG && offset == 0 {
+                    self.quota = part.first_chunk().copied().map_or(0, u64::from_le_bytes);
+                }
             }
             Change::RemoveXattr(name) => _ = self.xattr_lens.remove(name),
             Change::AddName(..) | Change::RemoveName(_) | Change::Accessed => {}

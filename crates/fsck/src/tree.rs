@@ -139,7 +139,7 @@ impl Tree<'_> {
             }
             return removal();
         };
-        if is_reserved(parent, name) {
+        if is_reserved(parent, name, kind) {
             self.report_name(parent, name, "the name is reserved", Remedy::Rewrite("remove it"));
             return removal();
         } else if kind == Kind::Directory && vertex.times_named > 0 {

@@ -1,6 +1,7 @@
 //! Inodes by their numbers: loaded from their logs on first use, and evicted under one budget.
 
 mod cell;
+mod changes;
 mod evict;
 mod table;
 mod views;

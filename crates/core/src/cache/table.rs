@@ -9,12 +9,14 @@
 
 use super::cell::{Cell, Pins};
 use crate::current::Growing;
-use crate::format::{BLOCK_PAGES, BLOCK_SLOTS, INO_BITS, Page, SLOT_SIZE, slot_address, slot_ino};
+use crate::format::{
+    BLOCK_PAGES, BLOCK_SLOTS, Epoch, INO_BITS, Page, SLOT_SIZE, slot_address, slot_ino,
+};
 use parking_lot::Mutex;
 use std::alloc::{self, Layout};
 use std::collections::BTreeSet;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 use zerocopy::FromZeros;
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -27,6 +29,8 @@ type Array<T> = [T; BLOCK_SLOTS];
 struct Block {
     cells: AtomicPtr<Array<Cell>>,
     pins: AtomicPtr<Array<Pins>>,
+    /// No log of its inodes has an entry of a later epoch, unless that is the first.
+    last_change: AtomicU32,
 }
 
 pub struct Table {
@@ -81,8 +85,21 @@ impl Table {
         Some(&unsafe { block.pins.load(Acquire).as_ref() }?[position])
     }
 
+    #[inline(always)]
     fn block(&self, first: Page) -> &Block {
         self.blocks.get((first.0 / BLOCK_PAGES) as usize).expect("it lies in the pool")
+    }
+
+    pub fn last_change(&self, first: Page) -> Epoch {
+        Epoch(self.block(first).last_change.load(Relaxed)).max(Epoch::FIRST)
+    }
+
+    #[inline(always)]
+    pub fn note_change(&self, first: Page, epoch: Epoch) {
+        let last_change = &self.block(first).last_change;
+        if epoch.0 > last_change.load(Relaxed) {
+            last_change.fetch_max(epoch.0, Relaxed);
+        }
     }
 
     pub fn has_pins(&self, first: Page) -> bool {

@@ -20,6 +20,8 @@ pub struct Change<'a> {
     pub(super) pages: SmallVec<[Run; 8]>,
     /// What its pages, and the log segments for its entries, may be taken from.
     pub reserve: Reserve,
+    /// It holds stores through a map, or only moves inodes from one quota to another.
+    pub may_exceed_quotas: bool,
     /// Data has been stored that no fence covers yet.
     pub(super) has_stored: bool,
     pub(super) moves_tree: bool,
@@ -52,6 +54,7 @@ impl<'a> Change<'a> {
             draft: Draft::default(),
             pages: SmallVec::new(),
             reserve,
+            may_exceed_quotas: false,
             has_stored: false,
             moves_tree: false,
             moves_names: false,
@@ -143,6 +146,7 @@ impl<'a> Change<'a> {
             leaves_notices: context.store.leaves_notices(context.role),
             // Only the write-back that precedes an operation spends promised pages.
             is_decisive: !context.role.is_the_pools_own() && self.reserve != Reserve::Promised,
+            may_exceed_quotas: self.may_exceed_quotas,
             store: context.store,
             lane: context.lane.as_mut().expect("it has just been taken"),
             held: context.locks.held_mut(),

@@ -11,6 +11,7 @@ use crate::format::LINE_SIZE;
 use crate::inode::Inode;
 use crate::log::{Log, Slot};
 use crate::media::Barrier;
+use crate::space::Charges;
 
 const ERASE_BATCH: usize = 32;
 
@@ -36,6 +37,11 @@ impl Lane {
     ) {
         let Some(inode) = store.cache.take(cell, place) else { return };
         store.cache.pins(ino).mark_deleted();
+        if let tag @ 1.. = inode.quota_tag() {
+            let mut charges = Charges::default();
+            charges.add(tag, -inode.load());
+            store.space.quotas().charge_regardless(&charges);
+        }
         let mut released = Released::default();
         if let Ok(file) = inode.file() {
             file.pages.refs().for_each(|page| released.add(page, inode.life.end));

@@ -6,6 +6,7 @@
 
 mod append_cache;
 mod change;
+mod charges;
 mod context;
 mod delete;
 mod lane;
@@ -13,6 +14,7 @@ mod notices;
 mod protocol;
 mod released;
 mod solo;
+mod traffic;
 
 pub use change::{Change, Savepoint};
 pub use context::{Context, Held, Role, Sequel};
@@ -32,6 +34,7 @@ use lane::Lanes;
 use parking_lot::RwLock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use traffic::Meter;
 
 /// The inodes of an open pool, and all that changing them takes.
 ///
@@ -45,6 +48,10 @@ pub struct Store {
     names: NameLocks,
     script: Option<Arc<dyn Script>>,
     is_watched: AtomicBool,
+    /// See [`Store::watch_for_changes`].
+    is_untouched: AtomicBool,
+    bytes_read: Meter,
+    bytes_written: Meter,
     watcher: CachePadded<RwLock<Option<Arc<dyn Watcher>>>>,
     tree_version: CachePadded<AtomicU64>,
     names_version: CachePadded<AtomicU64>,
@@ -62,7 +69,11 @@ impl Store {
     ) -> Store {
         let lanes = Lanes::new(stamps, opens, &cache.timeline());
         let (names, is_watched, watcher, tree_version, names_version) = Default::default();
+        let (is_untouched, bytes_read, bytes_written) = Default::default();
         Store {
+            is_untouched,
+            bytes_read,
+            bytes_written,
             volume,
             space,
             cache,
@@ -128,6 +139,27 @@ impl Store {
     #[cfg(test)]
     pub fn spend_identities(&self, left: u64) {
         self.lanes.spend_identities(left);
+    }
+
+    #[inline(always)]
+    pub fn bytes_read(&self) -> &Meter {
+        &self.bytes_read
+    }
+
+    #[inline(always)]
+    pub fn bytes_written(&self) -> &Meter {
+        &self.bytes_written
+    }
+
+    /// From now on, [`Store::is_untouched`] holds until a caller changes more than an access time.
+    pub fn watch_for_changes(&self) {
+        let _lanes: Vec<_> = self.lanes().collect();
+        self.is_untouched.store(true, Relaxed);
+    }
+
+    /// For a caller that holds every lane.
+    pub fn is_untouched(&self) -> bool {
+        self.is_untouched.load(Relaxed)
     }
 
     /// Takes back the pages and slots that the lanes have set aside.

@@ -44,6 +44,9 @@ pub trait Watcher: Send + Sync {
 
     /// Returns when nothing that was noted about the inode can be seen in a cache.
     fn deliver(&self, ino: u64);
+
+    /// How many of an inode's pins it has only because it caches that. None, if the file is open.
+    fn idle_pins(&self, ino: u64) -> u64;
 }
 
 type Deliveries = Vec<(Arc<dyn Watcher>, u64)>;
@@ -91,6 +94,12 @@ impl Store {
     #[inline(always)]
     pub(super) fn leaves_notices(&self, role: Role) -> bool {
         self.is_watched.load(Relaxed) && role != Role::Mount && !role.is_the_pools_own()
+    }
+
+    /// Whether an inode that the caller has locked is open or mapped.
+    pub fn is_in_use(&self, ino: u64) -> bool {
+        let idle = self.watcher.read().as_ref().map_or(0, |watcher| watcher.idle_pins(ino));
+        self.cache.pins(ino).count() > idle
     }
 
     /// For a caller that has locked the inode.

@@ -13,6 +13,7 @@
 //! is brought up to date while the entries are on their way, if the fences cannot fail. The locks
 //! hide that.
 
+use super::charges::charges_for;
 use super::context::Guard;
 use super::lane::Segments;
 use super::released::Released;
@@ -23,8 +24,9 @@ use crate::format::{SLOT_SIZE, flag};
 use crate::inode::Origin;
 use crate::log::{Entries, Entry, Heading, Log, take_room};
 use crate::media::{Barrier, InfallibleFence, Media};
-use crate::space::Reserve;
+use crate::space::{Reserve, block_of};
 use crate::volume::Volume;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// All that a commit takes. It is compiled for each kind of [`Entries`], so one that is always a
 /// single entry pays for no loop.
@@ -41,6 +43,7 @@ pub(super) struct Commit<'c, 'a, E> {
     pub leaves_notices: bool,
     /// It is what makes a caller's operation happen.
     pub is_decisive: bool,
+    pub may_exceed_quotas: bool,
 }
 
 /// Proof that the entries are durable.
@@ -68,7 +71,13 @@ impl<E: Entries> Commit<'_, '_, E> {
             return Err(Stop::NoSpace);
         }
         let mut segments = Segments::new();
-        let logs = self.reserve(&mut segments)?;
+        let logs = match rarely(self.store.space.quotas().is_in_use()) {
+            false => self.reserve(&mut segments)?,
+            true => self.charge_and_reserve(&mut segments)?,
+        };
+        if rarely(self.store.is_untouched()) && self.is_decisive && !self.only_sets_access_time() {
+            self.store.is_untouched.store(false, Relaxed);
+        }
         if let Some(keeper) = self.store.volume.keeper().filter(|_| self.is_decisive) {
             keeper.committing(self.receipt());
         }
@@ -122,6 +131,25 @@ impl<E: Entries> Commit<'_, '_, E> {
     }
 
     #[inline(always)]
+    fn only_sets_access_time(&self) -> bool {
+        self.entries.len() == 1 && matches!(self.entries.entry(0), Entry::Accessed(_))
+    }
+
+    #[inline(always)]
+    fn charge_and_reserve(&mut self, segments: &mut Segments) -> Attempt<usize> {
+        let (quotas, key) = (self.store.space.quotas(), self.store.volume.key);
+        let charges = charges_for(self.entries, self.held, key);
+        if charges.is_empty() {
+            return self.reserve(segments);
+        } else if self.is_decisive && !self.may_exceed_quotas {
+            quotas.charge(&charges)?;
+        } else {
+            quotas.charge_regardless(&charges);
+        }
+        self.reserve(segments).inspect_err(|_| quotas.charge_regardless(&-charges))
+    }
+
+    #[inline(always)]
     fn receipt(&self) -> Receipt {
         let first = &self.held[self.entries.drafted(0).target as usize].1;
         let created = self.held.iter().find(|(_, guard)| guard.is_new).map(|(ino, _)| *ino);
@@ -169,6 +197,7 @@ impl<E: Entries> Commit<'_, '_, E> {
                 flags: heading.flags | flag::ends(is_first, guard.entries == 0),
                 ..heading
             };
+            self.store.cache.note_change(block_of(*ino), self.lane.timeline.epoch);
             let needs_head = is_first && guard.is_new;
             let inode = guard.inode_mut();
             if needs_head {

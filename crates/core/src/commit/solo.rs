@@ -104,6 +104,7 @@ impl<'a> Solo<'a> {
             losses_retired: self.losses_retired,
             is_transaction: false,
             leaves_notices: false,
+            may_exceed_quotas: false,
             is_decisive: !self.role.is_the_pools_own(),
         }
         .run()?;

@@ -3,7 +3,10 @@
 //! A fact's name is a tag byte and a big-endian `u64`. Its value is little-endian `u64`s, and for
 //! a snapshot its name after them. Catalog entries apply whatever their epoch.
 
-use super::{BLOCK_PAGES, Epoch, Group, Page, Run};
+use super::{BLOCK_PAGES, Epoch, Group, Page, Quota, Run};
+
+/// Names a snapshot among those of all pools: its pool's UUID, its epoch and its time.
+pub type SnapshotId = [u64; 4];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fact {
@@ -19,6 +22,14 @@ pub enum Fact {
     Retired(Run),
     /// `C` 0: the damaged files that the last scrub found, then each member's dirty shutdowns.
     Scrubbed { damaged: u64, dirty_shutdowns: Vec<u64> },
+    /// `Q` number: a quota.
+    Quota(Quota),
+    /// `D` group: its members may take snapshots.
+    Delegation(u32),
+    /// `T` epoch: the group on whose behalf that snapshot was taken.
+    Taker { epoch: Epoch, group: u32 },
+    /// `O` epoch: the snapshot of another pool of which that one is a copy.
+    Received { epoch: Epoch, origin: SnapshotId },
 }
 
 impl Fact {
@@ -30,6 +41,10 @@ impl Fact {
             Fact::Abandoned { after, .. } => (b'A', after.0.into()),
             Fact::Retired(run) => (b'R', run.first.address().0),
             Fact::Scrubbed { .. } => (b'C', 0),
+            Fact::Quota(quota) => (b'Q', quota.id),
+            Fact::Delegation(group) => (b'D', (*group).into()),
+            Fact::Taker { epoch, .. } => (b'T', epoch.0.into()),
+            Fact::Received { epoch, .. } => (b'O', epoch.0.into()),
         };
         let mut name = [tag; 9];
         name[1..].copy_from_slice(&u64::to_be_bytes(id));
@@ -45,9 +60,11 @@ impl Fact {
             }
             Fact::Snapshot { created, name, .. } => (*created as u64, name.clone()),
             Fact::Retired(run) => (run.count.into(), vec![]),
-            Fact::Scrubbed { damaged, dirty_shutdowns } => {
-                (*damaged, dirty_shutdowns.iter().flat_map(|count| count.to_le_bytes()).collect())
-            }
+            Fact::Scrubbed { damaged, dirty_shutdowns } => (*damaged, bytes_of(dirty_shutdowns)),
+            Fact::Quota(quota) => return bytes_of(&quota.words()),
+            Fact::Delegation(_) => (0, vec![]),
+            Fact::Taker { group, .. } => ((*group).into(), vec![]),
+            Fact::Received { origin, .. } => return bytes_of(origin),
         };
         [&first.to_le_bytes()[..], &rest].concat()
     }
@@ -80,11 +97,20 @@ impl Fact {
                 run.first.0.checked_add(run.count)?;
                 Fact::Retired(run)
             }
-            b'C' => {
-                let counts = rest.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-                Fact::Scrubbed { damaged: first, dirty_shutdowns: counts.collect() }
-            }
+            b'C' => Fact::Scrubbed { damaged: first, dirty_shutdowns: words_in(rest) },
+            b'Q' => Fact::Quota(Quota::from_words(id, &words_in(value))?),
+            b'D' => Fact::Delegation(id.try_into().ok()?),
+            b'T' => Fact::Taker { epoch: epoch(id)?, group: first.try_into().ok()? },
+            b'O' => Fact::Received { epoch: epoch(id)?, origin: words_in(value).try_into().ok()? },
             _ => return None,
         })
     }
+}
+
+fn bytes_of(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn words_in(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
 }

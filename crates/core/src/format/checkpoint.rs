@@ -2,6 +2,7 @@
 //!
 //! It lies in a chain of free pages. Each starts with the address of the next, and the rest of
 //! the pages together hold a `CheckpointHeader` and the five arrays that it counts, in order.
+//! A `CheckpointTrailer` and its two arrays follow, unless the first release has written it.
 
 use super::on_media;
 use zerocopy::little_endian::{U32, U64, U128};
@@ -13,6 +14,20 @@ on_media!(CheckpointHeader, 40, {
     shares: U64,
     graves: U64,
     corpses: U64,
+});
+
+on_media!(CheckpointTrailer, 16, {
+    /// `U32`s: for each group, an epoch after which none of its inodes has changed.
+    epochs: U64,
+    loads: U64,
+});
+
+on_media!(
+    /// What the inodes that have a quota's tag take.
+    LoadRecord, 24, {
+    quota: U64,
+    pages: U64,
+    files: U64,
 });
 
 on_media!(GroupRecord, 24, {

@@ -11,11 +11,12 @@ mod faults;
 mod journal;
 mod lane;
 mod opener;
+mod quota;
 mod slot;
 mod superblock;
 
 pub use {address::*, catalog::*, checkpoint::*, entry::*, faults::*};
-pub use {journal::*, lane::*, opener::*, slot::*, superblock::*};
+pub use {journal::*, lane::*, opener::*, quota::*, slot::*, superblock::*};
 
 pub const LINE_SIZE: usize = 64;
 /// The unit of allocation and of data checksums.

@@ -104,7 +104,11 @@ pub mod feature {
     pub const SPARE_PAGES: u64 = 4;
     /// A member or a zone is stale, and the journal is in use. It is cleared when neither is so.
     pub const STALE_PARTS: u64 = 8;
-    pub const KNOWN: u64 = SHORT_GROUPS | PARTIAL_CLEANING | SPARE_PAGES | STALE_PARTS;
+    /// The catalog may list quotas, and inodes may have their tags.
+    pub const QUOTAS: u64 = 16;
+    /// The catalog may say who takes snapshots and where they came from, and there may be an inbox.
+    pub const BACKUPS: u64 = 32;
+    pub const KNOWN: u64 = 2 * BACKUPS - 1;
 }
 
 /// The values of `Zone::role`.

@@ -1,13 +1,13 @@
 //! New inodes.
 
 use super::acl::{self, Acl};
-use super::names::Dir;
-use super::{Op, Writer};
+use super::names::{Dir, stage_name};
+use super::{Op, Writer, quota};
 use crate::commit::Held;
 use crate::error::{Attempt, Errno, require};
 use crate::format::{Born, SAME_TIME};
 use crate::inode::Child;
-use crate::limits::{MAX_LINKS, MAX_SYMLINK};
+use crate::limits::{MAX_LINKS, MAX_SYMLINK, SNAPSHOTS_DIR};
 use crate::log::Entry;
 use crate::{Kind, Node, Stat};
 
@@ -43,19 +43,23 @@ impl NewInode<'_> {
 }
 
 /// What a directory hands down to a new inode.
+#[derive(Default)]
 pub(super) struct Inheritance {
     parent: u64,
     links: u32,
     /// If the directory is set-gid.
     gid: Option<u32>,
     default_acl: Option<Acl>,
+    quota: u64,
 }
 
 impl Inheritance {
     #[inline]
     pub fn from(op: &mut Op<'_>, dir: Dir) -> Attempt<Inheritance> {
+        let quota = quota::of(op, dir)?;
         dir.inspect(op, |inode| {
             Ok(Inheritance {
+                quota,
                 parent: dir.node.ino,
                 links: inode.links(),
                 gid: (inode.attributes.mode.get() & SET_GID != 0)
@@ -116,6 +120,18 @@ pub fn create_unnamed(op: &mut Op<'_>, dir: Node, new: &NewInode<'_>) -> Attempt
     Ok(stat)
 }
 
+/// The file in which a stream waits until it is whole. It has the name that hides it in the root.
+pub fn create_inbox(op: &mut Op<'_>) -> Attempt<Node> {
+    let root = op.lock(Node::ROOT)?;
+    if let Some(inbox) = op.inode(root).names()?.get(SNAPSHOTS_DIR) {
+        return Ok(inbox.node());
+    }
+    let held = stage_birth(op, Inheritance::default(), &NewInode::new(Kind::File, 0), 1, op.now())?;
+    let inbox = Child::new(op.node(held), Kind::File);
+    stage_name(&mut op.change, root, SNAPSHOTS_DIR, Some(inbox), SAME_TIME);
+    op.publish().map(|()| inbox.node())
+}
+
 #[inline]
 pub(super) fn stage_birth(
     op: &mut Op<'_>,
@@ -152,6 +168,9 @@ pub(super) fn stage_birth(
 
     let held = op.context.create(new.pin)?;
     op.stage(held, Entry::Born(&born));
+    if inheritance.quota != 0 {
+        quota::stage_tag(op, held, inheritance.quota);
+    }
     if let Some(access) = access.filter(|access| !access.is_just_a_mode()) {
         op.change.stage_xattr(held, acl::ACCESS, &access.encode(), SAME_TIME);
     }

@@ -1,6 +1,6 @@
 //! Looking up, listing, adding and removing names.
 
-use super::{Op, buffer, reserve};
+use super::{Op, buffer, quota, reserve};
 use crate::commit::{Change, Held};
 use crate::error::{Attempt, Errno, Result, Stop, require};
 use crate::format::{Epoch, Links, Moment, ROOT_INO};
@@ -16,10 +16,16 @@ pub fn require_name(name: &[u8]) -> Result<()> {
     require(is_name(name), if name.is_empty() { Errno::ENOENT } else { Errno::EINVAL })
 }
 
-/// Whether this is `.snapshots`, which every pool has and no directory holds.
+/// Whether this is `.snapshots`, which every pool has and no caller can make.
 #[inline]
 fn is_reserved(dir: Node, name: &[u8]) -> bool {
     dir.ino == ROOT_INO && name == SNAPSHOTS_DIR
+}
+
+/// Whether a name that a directory holds, in the present or in a snapshot, is the inbox's.
+#[inline]
+pub fn is_hidden(dir: Node, name: &[u8]) -> bool {
+    is_reserved(dir.seen_in(Epoch(0)), name)
 }
 
 /// A child of a directory in a snapshot is in that snapshot too.
@@ -30,7 +36,7 @@ fn seen_from(dir: Node, child: Node) -> Node {
 
 #[inline]
 pub fn lookup(dir: Node, inode: &Inode, name: &[u8]) -> Result<(Node, Kind)> {
-    if let Some(child) = inode.names()?.get(name) {
+    if let Some(child) = inode.names()?.get(name).filter(|_| !is_hidden(dir, name)) {
         return Ok((seen_from(dir, child.node()), child.kind()));
     }
     let found = match name {
@@ -54,7 +60,8 @@ pub fn list(
 ) -> Result<()> {
     inode.names()?.visit_after(cookie, &mut |name| {
         let (node, kind) = (seen_from(dir, name.child.node()), name.child.kind());
-        match each(DirEntry { name: name.text(), node, kind, cookie: name.cookie() }) {
+        let entry = DirEntry { name: name.text(), node, kind, cookie: name.cookie() };
+        match is_hidden(dir, entry.name) || each(entry) {
             true => ControlFlow::Continue(()),
             false => ControlFlow::Break(()),
         }
@@ -227,10 +234,12 @@ pub fn link(op: &mut Op<'_>, node: Node, dir: Node, name: &[u8]) -> Attempt<Stat
     require(kind != Kind::Directory, Errno::EPERM)?;
     require(links > 0 || inode.extras().is_some_and(|extras| extras.linkable), Errno::ENOENT)?;
     require(links < MAX_LINKS, Errno::EMLINK)?;
+    let quota = quota::for_link(op, held, parent)?;
 
     let time = op.now();
     parent.set(op, name, Some(Child::new(op.node(held), kind)), time);
     stage_links(op, held, links + 1, None, time);
+    quota::stage_if_missed(op, held, quota);
     op.publish_and_stat(held)
 }
 

@@ -2,7 +2,7 @@
 
 use super::create::{Inheritance, NewInode, stage_birth};
 use super::names::{Dir, lock_child, lock_victim, note_move, stage_links, stage_loss};
-use super::{Op, buffer};
+use super::{Op, buffer, quota};
 use crate::commit::Held;
 use crate::error::{Attempt, Errno, Stop, require};
 use crate::format::ROOT_INO;
@@ -60,7 +60,10 @@ pub fn rename(
     }
     source.claim(op, from)?;
     target.claim(op, to)?;
+    let mut quota = 0;
     if source.node != target.node {
+        quota = quota::of(op, target)?;
+        require(quota::of(op, source)? == quota, Errno::EXDEV)?;
         require_outside(op, target.node, child, Errno::EINVAL)?;
         if let Some(other) = other {
             let errno = if how == Rename::Exchange { Errno::EINVAL } else { Errno::ENOTEMPTY };
@@ -84,9 +87,9 @@ pub fn rename(
     };
     source.set(op, from, left_behind, time);
     target.set(op, to, Some(child), time);
-    stage_move(op, moved, target.node, time);
+    stage_move(op, moved, target.node, quota, time);
     match counterpart {
-        Some(held) if how == Rename::Exchange => stage_move(op, held, source.node, time),
+        Some(held) if how == Rename::Exchange => stage_move(op, held, source.node, quota, time),
         Some(held) => stage_loss(op, held, time),
         None => {}
     }
@@ -136,9 +139,10 @@ fn require_outside(op: &mut Op<'_>, mut dir: Node, child: Child, errno: Errno) -
     Ok(())
 }
 
-fn stage_move(op: &mut Op<'_>, moved: Held, into: Node, time: i64) {
+fn stage_move(op: &mut Op<'_>, moved: Held, into: Node, quota: u64, time: i64) {
     let inode = op.inode(moved);
     let (links, parent) = (inode.links(), (inode.kind() == Kind::Directory).then_some(into.ino));
     note_move(op, moved);
     stage_links(op, moved, links, parent, time);
+    quota::stage_if_missed(op, moved, quota);
 }

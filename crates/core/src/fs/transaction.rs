@@ -273,6 +273,15 @@ impl<'a> Op<'a> {
 
     /// The last step of a transaction. It can be tried again.
     pub fn commit_steps(&mut self) -> Attempt<()> {
+        self.commit_steps_by(|context, change| change.commit(context))
+    }
+
+    /// The same, with a `commit` that may add entries of its own.
+    #[inline]
+    pub fn commit_steps_by(
+        &mut self,
+        commit: impl FnOnce(&mut Context<'a>, &mut Change<'a>) -> Attempt<()>,
+    ) -> Attempt<()> {
         while let Some(dir) = steps(self).0.edits.first_key_value().map(|(_, edits)| edits.dir) {
             let (steps, context, change) = steps(self);
             let held = context.lock(dir)?;
@@ -286,7 +295,7 @@ impl<'a> Op<'a> {
             Some(Reserve::Removal) => removal,
             least => least.unwrap_or(Reserve::Half).max(Reserve::Half),
         };
-        change.commit(context)?;
+        commit(context, change)?;
         steps.publish(change);
         if !steps.lines.is_empty() {
             *context.lane()?.scratch() = std::mem::take(&mut steps.lines);

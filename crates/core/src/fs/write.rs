@@ -84,6 +84,7 @@ pub fn write(
     let new_mode = without_set_id(mode, flags.drop_set_id, flags.drop_set_gid);
     let time = if flags.keep_times { SAME_TIME } else { op.now() };
 
+    op.change.may_exceed_quotas |= flags.keep_times;
     let may_wait = new_mode == mode && !flags.keep_times;
     if rarely(op.fs.buffer.is_some()) {
         if may_wait && !flags.sync && buffer::accept(op, held, offset, data, time, flags.append)? {
@@ -141,6 +142,7 @@ pub fn write_around(
     let bytes = |part: &Range<u64>| (part.start - offset) as usize..(part.end - offset) as usize;
     let writes: Vec<_> = parts.iter().map(|part| (part.start, &data[bytes(part)])).collect();
     let held = op.lock(node)?;
+    op.change.may_exceed_quotas |= flags.keep_times;
     let time = if flags.keep_times { SAME_TIME } else { op.now() };
     stage_batch(&mut op.context, &mut op.change, held, &writes, None, time, op.tries.shortage)?;
     op.publish()

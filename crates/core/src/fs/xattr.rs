@@ -52,7 +52,7 @@ pub fn set(
     let exists = xattrs.contains_key(name);
     require(how != SetXattr::Create || !exists, Errno::EEXIST)?;
     require(how != SetXattr::Replace || exists, Errno::ENODATA)?;
-    let others = xattrs.iter().filter(|(other, _)| ***other != *name);
+    let others = op.inode(held).visible_xattrs().filter(|(other, _)| *other != name);
     let listed: usize = others.clone().map(|(name, _)| name.len() + 1).sum();
     require(listed + name.len() < MAX_XATTR_LIST, Errno::ENOSPC)?;
     let total: usize = others.map(|(name, value)| OVERHEAD + name.len() + value.len()).sum();

@@ -28,8 +28,9 @@ pub use replay::Replay;
 pub use timeline::{Snapshot, Timeline};
 
 use crate::error::{Errno, Result, rare, require};
-use crate::format::{Attributes, Epoch, Head, PAGE_SIZE};
+use crate::format::{Attributes, Epoch, Head, PAGE_SIZE, QUOTA_TAG};
 use crate::log::{Log, Slot};
+use crate::space::Load;
 use crate::{Kind, Node, Stat};
 use dirty::Buffered;
 use std::ops::Range;
@@ -208,6 +209,33 @@ impl Inode {
         self.extras().map_or(&NONE, |extras| &extras.xattrs)
     }
 
+    /// The number of the quota that it is charged to, or zero.
+    #[inline]
+    pub fn quota_tag(&self) -> u64 {
+        let tag = self.extras().and_then(|extras| extras.xattrs.get(QUOTA_TAG)?.first_chunk());
+        tag.copied().map_or(0, u64::from_le_bytes)
+    }
+
+    /// What a quota counts of it.
+    pub fn load(&self) -> Load {
+        Load { pages: self.occupied_pages() as i64, files: 1 }
+    }
+
+    #[inline]
+    fn occupied_pages(&self) -> u64 {
+        match &self.content {
+            Content::File(file) => file.occupied_pages(),
+            Content::Directory(_) => 0,
+            Content::Outline { pages } => *pages,
+        }
+    }
+
+    /// Its extended attributes, as callers see them.
+    pub fn visible_xattrs(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
+        let all = self.xattrs().iter().map(|(name, value)| (&**name, &**value));
+        all.filter(|(name, _)| *name != QUOTA_TAG)
+    }
+
     /// Fails with `EBUSY` if a writable map covers any of these pages.
     #[inline]
     pub fn require_unleased(&self, pages: Range<u64>) -> Result<()> {
@@ -222,11 +250,7 @@ impl Inode {
     pub fn stat(&self, ino: u64) -> Stat {
         let (all, kind) = (&self.attributes, self.kind());
         let is_directory = kind == Kind::Directory;
-        let pages = match &self.content {
-            Content::File(file) => file.occupied_pages(),
-            Content::Directory(_) => 0,
-            Content::Outline { pages } => *pages,
-        };
+        let pages = self.occupied_pages();
         let mut stat = Stat {
             node: Node { ino, generation: self.generation },
             kind,

@@ -59,6 +59,16 @@ pub trait Access {
         Contents::of(self.engine().volume(), node, inode, Kind::File)
     }
 
+    #[inline(always)]
+    fn count_read(&self, len: usize) {
+        self.engine().store().bytes_read().add(len);
+    }
+
+    #[inline(always)]
+    fn count_written(&self, data: &[u8]) {
+        self.engine().store().bytes_written().add(data.len());
+    }
+
     fn link_target(&self, node: Node, inode: &Inode) -> Result<Vec<u8>> {
         require(inode.kind() == Kind::Symlink, Errno::EINVAL)?;
         require(inode.size() <= MAX_SYMLINK as u64, Errno::EIO)?;
@@ -99,7 +109,7 @@ pub trait Files: Access {
             if !self.reads_under_maps() {
                 contents.require_unmapped(offset, buffer.len() as u64)?;
             }
-            contents.read(offset, buffer)
+            contents.read(offset, buffer).inspect(|&len| self.count_read(len))
         })
     }
 
@@ -122,6 +132,7 @@ pub trait Files: Access {
     /// Writes all of `data` or nothing, and returns the offset after it.
     fn write(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
         self.change(|op| write::write(op, node, offset, data, flags))
+            .inspect(|_| self.count_written(data))
     }
 
     /// Replaces a file's contents.
@@ -132,6 +143,7 @@ pub trait Files: Access {
     /// The same for a caller whose writes may have to clear set-id bits.
     fn replace_as(&self, node: Node, data: &[u8], flags: WriteFlags) -> Result<()> {
         self.change(|op| write::replace(op, node, data, flags))
+            .inspect(|()| self.count_written(data))
     }
 
     /// Changes attributes, the size among them.
@@ -147,6 +159,7 @@ pub trait Files: Access {
     /// Creates a file together with its contents.
     fn create_with(&self, dir: Node, name: &[u8], new: &NewInode<'_>, data: &[u8]) -> Result<Stat> {
         self.change(|op| create::create(op, dir, name, new, data))
+            .inspect(|_| self.count_written(data))
     }
 
     /// Gives an inode another name.
@@ -184,7 +197,7 @@ pub trait Files: Access {
     /// The names of an inode's extended attributes, in order.
     fn list_xattrs(&self, node: Node) -> Result<Vec<Vec<u8>>> {
         self.inspect(node, Detail::Attributes, |inode| {
-            Ok(inode.xattrs().keys().map(|name| name.to_vec()).collect())
+            Ok(inode.visible_xattrs().map(|(name, _)| name.to_vec()).collect())
         })
     }
 

@@ -1,5 +1,6 @@
 //! The handle to an open pool.
 
+mod backup;
 mod close;
 mod devices;
 mod files;
@@ -9,7 +10,9 @@ mod mounted;
 mod open;
 mod operations;
 mod options;
+mod quota;
 mod report;
+mod snapshots;
 mod succession;
 mod transaction;
 
@@ -18,23 +21,24 @@ mod commit_tests;
 #[cfg(test)]
 mod identity_tests;
 
+pub use backup::{Change, ChangeKind, ReceiveReport, SendOptions, SendReport};
 pub use devices::{RemirrorReport, ReplaceReport};
 pub use files::Files;
 pub use map::{Borrowed, Borrower, Extent, Mapping, MappingMut};
 pub use mounted::SnapshotHook;
 pub use options::{FormatOptions, Growth, MemberName, Replacement};
+pub use quota::QuotaInfo;
 pub use report::{Counters, Info, MemberInfo, Space, Usage, WritableMap};
 pub use transaction::Transaction;
 
 use crate::commit::Role;
 use crate::error::{Errno, Result, require};
-use crate::fs::names::require_name;
 use crate::service::clean::{self, Motive};
-use crate::service::{Engine, Jobs, defrag, scrub, shutdown, snapshot, write_back};
+use crate::service::{Engine, Jobs, defrag, scrub, shutdown, write_back};
 use crate::space::SlotSet;
 use crate::sync::BiasedLock;
 use crate::volume::NO_MARKS;
-use crate::{Atime, DefragReport, Node, ScrubReport, SnapshotInfo};
+use crate::{Atime, DefragReport, Node, ScrubReport};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use map::{Exports, Loan, Loans};
@@ -61,6 +65,11 @@ struct Shared {
     exports: Exports,
     /// Held while a device is added, lengthened or filled.
     device_work: Mutex<()>,
+    /// Held while a quota is set or removed.
+    quota_work: Mutex<()>,
+    quota_paths: Mutex<quota::Paths>,
+    /// Held while the inbox is in use.
+    receiving: Mutex<()>,
     before_snapshot: Mutex<Option<SnapshotHook>>,
     opening: Opening,
 }
@@ -140,26 +149,6 @@ impl Pool {
         self.engine().volume().require_open()?;
         write_back::bypass(self.engine())?;
         self.engine().volume().media.msync()
-    }
-
-    /// Takes a snapshot. Fails with `EBUSY` while a writable map exists.
-    pub fn create_snapshot(&self, name: &[u8]) -> Result<()> {
-        require_name(name)?;
-        self.engine().volume().require_open()?;
-        self.reclaim_exports();
-        let hook = self.shared.before_snapshot.lock().clone();
-        hook.map_or(Ok(()), |hook| hook())?;
-        Ok(snapshot::create(self.engine(), name)?)
-    }
-
-    /// Deletes a snapshot, and frees what only it held.
-    pub fn delete_snapshot(&self, name: &[u8]) -> Result<()> {
-        Ok(snapshot::delete(self.engine(), name)?)
-    }
-
-    /// The snapshots, oldest first.
-    pub fn snapshots(&self) -> Vec<SnapshotInfo> {
-        self.engine().volume().require_open().map_or(Vec::new(), |()| snapshot::list(self.engine()))
     }
 
     /// Scrubs the pool. `progress` gets the bytes done and expected, and returns false to cancel.

@@ -85,6 +85,7 @@ impl Pool {
         newer: &dyn Fn() -> Vec<Range<u64>>,
     ) -> Result<()> {
         self.change(|op| write::write_around(op, node, offset, data, flags, newer))
+            .inspect(|()| self.count_written(data))
     }
 
     /// The pool as a mount reads it: with its own rule for access times, and also under writable

@@ -175,6 +175,7 @@ impl Survey {
         // After a crash, a copy that differs may only have been torn.
         let repairs = self.facts.repairs.iter().filter(|_| self.recovery.is_none());
         let catalog_repairs: Vec<_> = repairs.map(|repair| repair.address).collect();
+        let has_read_logs = self.recovery.is_some();
         let mut findings = match self.recovery.take() {
             Some(recovery) => recovery.findings,
             None => Findings {
@@ -215,6 +216,9 @@ impl Survey {
             exports,
             device_work,
             before_snapshot,
+            quota_work: Default::default(),
+            quota_paths: Default::default(),
+            receiving: Default::default(),
             opening,
         };
         let pool = Pool { shared: Arc::new(shared), role: Role::Caller };
@@ -232,6 +236,9 @@ impl Survey {
         };
         // Closing would end what a predecessor's users still hold.
         start().inspect_err(|_| pool.abandon())?;
+        if writable {
+            pool.resume_quotas(has_read_logs);
+        }
         pool.engine().volume().media.regions().iter().for_each(|region| region.set_kept(false));
         Ok(pool)
     }
@@ -243,10 +250,16 @@ impl Survey {
         superblock: Superblock,
         stamps: &[Stamp],
     ) -> Engine {
-        let Survey { volume, commits, facts, inventory, .. } = self;
+        let Survey { volume, commits, facts, mut inventory, .. } = self;
+        let last_changes = std::mem::take(&mut inventory.last_changes);
         let (writable, volume) = (volume.is_writable(), Arc::new(volume));
-        let (space, retained) =
-            Allocator::new(&volume, inventory, &facts.retired, options.writers_per_device);
+        let (space, retained) = Allocator::new(
+            &volume,
+            inventory,
+            &facts.retired,
+            &facts.quotas,
+            options.writers_per_device,
+        );
         let space = Arc::new(space);
         // Recovery has erased whatever does not count, if it could write.
         let commits = if writable { Commits::default() } else { commits };
@@ -257,6 +270,7 @@ impl Survey {
             facts.timeline,
             cache::budget_for(options.cache),
         );
+        last_changes.into_iter().for_each(|(block, epoch)| cache.note_change(block, epoch));
         let store = Store::new(
             volume,
             space,

@@ -46,7 +46,9 @@ impl Access for Pool {
 impl Files for Pool {
     #[inline]
     fn write(&self, node: Node, offset: u64, data: &[u8], flags: WriteFlags) -> Result<u64> {
-        Ok(self.engine().write(self.role, node, offset, data, flags)?)
+        let end = self.engine().write(self.role, node, offset, data, flags)?;
+        self.count_written(data);
+        Ok(end)
     }
 }
 
@@ -170,7 +172,7 @@ impl Pool {
     ) -> Result<usize> {
         self.consult(node, |inode| {
             require(version.is_none_or(|version| version == self.names_version()), Errno::ESTALE)?;
-            self.contents(node, inode)?.read_to_end(out)
+            self.contents(node, inode)?.read_to_end(out).inspect(|&len| self.count_read(len))
         })
     }
 
@@ -208,7 +210,9 @@ impl Pool {
         match (writes, size) {
             ([], None) => Ok(()),
             _ => self.change(|op| write::write_batch(op, node, writes, size)),
-        }
+        }?;
+        writes.iter().for_each(|(_, data)| self.count_written(data));
+        Ok(())
     }
 
     /// `fsync`: writes back what is buffered for a file. Without a buffer there is nothing to do.

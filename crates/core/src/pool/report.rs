@@ -6,7 +6,7 @@ use crate::format::{Fact, PAGE, SLOT_SIZE, role};
 use crate::inode::Detail;
 use crate::recovery::facts_in;
 use crate::service::{CATALOG, clean, snapshot};
-use crate::{Backing, Durability, Node, Pool, Protection, Routine, Time};
+use crate::{Backing, Durability, Node, Pool, Protection, QuotaInfo, Routine, Time};
 use std::path::PathBuf;
 
 /// As `statfs` gives it.
@@ -67,6 +67,8 @@ pub struct Info {
     pub counters: Counters,
     #[serde(default)]
     pub writable_maps: Vec<WritableMap>,
+    #[serde(default)]
+    pub quotas: Vec<QuotaInfo>,
 }
 
 /// Bytes of a file that are stored to in place. Writing to them, or a snapshot, gives `EBUSY`.
@@ -91,8 +93,10 @@ impl Info {
         self.durability.survives_power_cut() && self.buffer_size.is_none()
     }
 
-    /// For sending: that takes only UTF-8 paths, and these are for people to read.
+    /// For sending: that takes only UTF-8 paths, and these are for people to read. Names within the
+    /// pool are left out.
     pub fn make_portable(&mut self) {
+        self.quotas.iter_mut().for_each(|quota| quota.path.clear());
         for path in self.members.iter_mut().filter_map(|member| member.path.as_mut()) {
             *path = path.to_string_lossy().into_owned().into();
         }
@@ -163,6 +167,11 @@ pub struct Counters {
     pub cache_bytes: u64,
     #[serde(default)]
     pub cache_limit: u64,
+    /// By callers, and not through maps.
+    #[serde(default)]
+    pub bytes_read: u64,
+    #[serde(default)]
+    pub bytes_written: u64,
 }
 
 impl Pool {
@@ -260,6 +269,7 @@ impl Pool {
             lost_stores: 0,
             counters: Counters::default(),
             writable_maps: Vec::new(),
+            quotas: Vec::new(),
         };
         if engine.volume().is_ours() {
             let failure = volume
@@ -269,6 +279,7 @@ impl Pool {
             info.read_only_reason = self.shared.opening.damage.clone().or(failure);
             self.reclaim_exports();
             info.writable_maps = self.writable_maps();
+            info.quotas = self.quotas();
             self.add_history(&mut info);
         }
         info
@@ -348,6 +359,8 @@ impl Pool {
             write_backs: buffer.map_or(0, |buffer| buffer.write_backs()),
             cache_bytes: cache_bytes as u64,
             cache_limit: cache_limit as u64,
+            bytes_read: engine.store().bytes_read().total(),
+            bytes_written: engine.store().bytes_written().total(),
         };
     }
 }

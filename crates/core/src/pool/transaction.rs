@@ -82,12 +82,17 @@ impl<'a> Transaction<'a> {
     }
 
     fn try_commit(&self) -> Result<()> {
+        self.commit_by(|op| op.commit_steps())
+    }
+
+    #[inline]
+    pub(super) fn commit_by(&self, commit: impl Fn(&mut Op<'a>) -> Attempt<()>) -> Result<()> {
         self.engine.store().require_writable(self.role)?;
         require(!self.has_yielded(), Errno::EDEADLK)?;
         retire::retire_losses(self.engine);
         // If its data has met bad memory, only the caller can write it again.
         self.step(|op| {
-            op.commit_steps()
+            commit(op)
                 .map_err(|stop| if stop == Stop::BadMemory { Errno::EIO.into() } else { stop })
         })
     }

@@ -2,10 +2,12 @@
 
 use super::Facts;
 use crate::format::*;
-use crate::space::{Allocator, Bitmap, Holdings, Inventory, Shares, SlotSet};
+use crate::log::END_INDEX;
+use crate::space::{Allocator, Bitmap, Holdings, Inventory, Load, Shares, SlotSet, Tree};
 use crate::volume::Volume;
+use std::iter::repeat;
 use std::ops::Range;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// What a page holds after the address of the next.
@@ -16,8 +18,9 @@ pub fn write(
     volume: &Volume,
     space: &Allocator,
     retained: &Holdings,
-    opens: u64,
+    last_change: impl Fn(Page) -> Epoch,
 ) -> Option<CheckpointRoot> {
+    let opens = volume.latest().superblock.opens.get();
     let free = space.exact_bitmap()?;
     let slots = space.slots();
     let shares = space.shares().all();
@@ -55,6 +58,14 @@ pub fn write(
             death: life.end.0.into(),
         };
         bytes.extend_from_slice(record.as_bytes());
+    }
+    let trees = space.quotas().all();
+    let trailer = [slots.groups().len(), trees.len()];
+    bytes.extend_from_slice(trailer.map(|count| U64::new(count as u64)).as_bytes());
+    bytes.extend(slots.groups().flat_map(|free| last_change(free.group.block()).0.to_le_bytes()));
+    for Tree { quota, own, .. } in trees {
+        let (pages, files) = ((own.pages as u64).into(), (own.files as u64).into());
+        bytes.extend_from_slice(LoadRecord { quota: quota.id.into(), pages, files }.as_bytes());
     }
 
     let needed = bytes.len().div_ceil(PAYLOAD);
@@ -116,6 +127,18 @@ pub fn read(volume: &Volume, root: CheckpointRoot, facts: &Facts) -> Option<Inve
         .retained
         .inodes
         .extend(corpses.iter().map(|corpse| (corpse.subject.get(), life(corpse))));
+
+    let (mut epochs, mut loads): (&[U32], &[LoadRecord]) = (&[], &[]);
+    if let Ok((trailer, mut rest)) = CheckpointTrailer::ref_from_prefix(rest) {
+        (epochs, loads) = (array(&mut rest, trailer.epochs)?, array(&mut rest, trailer.loads)?);
+    }
+    let epochs = epochs.iter().map(|epoch| Epoch(epoch.get())).chain(repeat(facts.timeline.epoch));
+    inventory.last_changes = facts.groups.iter().map(|group| group.block()).zip(epochs).collect();
+    for record in loads {
+        let count = |number: U64| (number < END_INDEX).then_some(number.get() as i64);
+        let load = Load { pages: count(record.pages)?, files: count(record.files)? };
+        inventory.loads.insert(record.quota.get(), load);
+    }
     Some(Inventory { counts_retired: true, ..inventory })
 }
 

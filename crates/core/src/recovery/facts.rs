@@ -10,6 +10,12 @@ pub fn facts_in(catalog: &Inode) -> impl Iterator<Item = Option<Fact>> {
     catalog.xattrs().iter().map(|(name, value)| Fact::parse(name, value))
 }
 
+/// Those whose names start with `tag`.
+pub fn facts_tagged(catalog: &Inode, tag: u8) -> impl Iterator<Item = Fact> {
+    let named = catalog.xattrs().range(Box::from([tag])..Box::from([tag + 1]));
+    named.filter_map(|(name, value)| Fact::parse(name, value))
+}
+
 pub struct Facts {
     pub catalog: Inode,
     pub repairs: Vec<Repair>,
@@ -17,6 +23,7 @@ pub struct Facts {
     /// In the order of their addresses, the first group included.
     pub groups: Vec<Group>,
     pub retired: Vec<Run>,
+    pub quotas: Vec<Quota>,
 }
 
 fn is_possible(layout: &Layout, Group { pages, mirror }: Group, earlier: &[Group]) -> bool {
@@ -41,6 +48,7 @@ impl Facts {
         )?;
 
         let (mut groups, mut retired) = (vec![layout.first_group()], Vec::<Run>::new());
+        let mut quotas = Vec::new();
         for fact in facts_in(&catalog) {
             match fact.ok_or(IMPOSSIBLE)? {
                 Fact::Epoch(epoch) => timeline.epoch = epoch,
@@ -52,7 +60,9 @@ impl Facts {
                     timeline.abandon(Epoch(after.0 + 1)..Epoch(through.0 + 1))
                 }
                 Fact::Retired(run) if run.first.0 + run.count <= layout.pages => retired.push(run),
-                Fact::Scrubbed { .. } => {}
+                Fact::Quota(quota) => quotas.push(quota),
+                Fact::Scrubbed { .. } | Fact::Delegation(_) => {}
+                Fact::Taker { .. } | Fact::Received { .. } => {}
                 _ => return Err(IMPOSSIBLE),
             }
         }
@@ -61,6 +71,6 @@ impl Facts {
         if !is_ordered || catalog.links() == 0 {
             return Err(IMPOSSIBLE);
         }
-        Ok(Facts { catalog, repairs: reader.repairs, timeline, groups, retired })
+        Ok(Facts { catalog, repairs: reader.repairs, timeline, groups, retired, quotas })
     }
 }

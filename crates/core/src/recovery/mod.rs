@@ -8,7 +8,7 @@ mod claims;
 mod facts;
 mod scan;
 
-pub use facts::{Facts, facts_in};
+pub use facts::{Facts, facts_in, facts_tagged};
 pub use scan::Findings;
 
 use crate::error::Result;
@@ -68,6 +68,8 @@ pub fn scan(
     let (free, shares, overlaps) = claims.finish();
     let mut inventory = Inventory {
         retained: std::mem::take(&mut findings.retained),
+        loads: std::mem::take(&mut findings.loads),
+        last_changes: std::mem::take(&mut findings.last_changes),
         ..Inventory::new(free, shares)
     };
     facts.groups.iter().for_each(|&group| inventory.slots.add_group(SlotSet { group, bits: 0 }));

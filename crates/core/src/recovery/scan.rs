@@ -5,9 +5,10 @@ use super::claims::Claims;
 use crate::format::*;
 use crate::inode::{Inode, Replay, State, Timeline};
 use crate::log::{Commits, Damage, Entry, Reader, Repair, Slot};
-use crate::space::{Retained, SlotSet};
+use crate::space::{Load, Retained, SlotSet};
 use crate::volume::{PageHealth, Volume};
 use crate::{Kind, Node};
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
 /// An inode whose log has this many segments stays loaded, since reading it again would be slow.
@@ -21,6 +22,8 @@ pub struct Findings {
     pub free_slots: Vec<SlotSet>,
     pub unsealed: Vec<SlotSet>,
     pub retained: Retained,
+    pub loads: BTreeMap<u64, Load>,
+    pub last_changes: Vec<(Page, Epoch)>,
     pub loaded: Vec<(u64, Inode)>,
     /// Those of them that only pins keep in being.
     pub orphans: Vec<u64>,
@@ -49,6 +52,8 @@ impl Findings {
         self.free_slots.extend(other.free_slots);
         self.unsealed.extend(other.unsealed);
         self.retained.append(&mut other.retained);
+        other.loads.into_iter().for_each(|(tag, load)| *self.loads.entry(tag).or_default() += load);
+        self.last_changes.extend(other.last_changes);
         self.loaded.extend(other.loaded);
         self.orphans.extend(other.orphans);
         self.unprotected.extend(other.unprotected);
@@ -87,6 +92,8 @@ pub struct Scanner<'a> {
     pub is_final: bool,
     /// The dead references of the current log that a snapshot sees.
     retained_pages: Vec<(Page, Range<Epoch>)>,
+    /// Of any entry in the current group.
+    newest_epoch: Epoch,
     pub findings: Findings,
 }
 
@@ -107,6 +114,7 @@ impl<'a> Scanner<'a> {
             brief,
             is_final: false,
             retained_pages: Vec::new(),
+            newest_epoch: Epoch(0),
             findings,
         }
     }
@@ -125,6 +133,9 @@ impl<'a> Scanner<'a> {
                 Err(damage) => self.findings.damage.push((slot.ino, damage)),
             }
         }
+        self.findings
+            .last_changes
+            .push((slots.group.block(), std::mem::take(&mut self.newest_epoch)));
         self.findings.free_slots.push(free);
         self.findings.unsealed.extend((unsealed.bits != 0).then_some(unsealed));
     }
@@ -192,6 +203,7 @@ impl<'a> Scanner<'a> {
         let log = self.reader.replay(slot, head, |logged| {
             last = logged.stamp;
             self.findings.see(last);
+            self.newest_epoch = self.newest_epoch.max(logged.epoch);
             replay.apply(&logged, |old, death| {
                 let life = old.birth()..death;
                 self.retained_pages.extend(self.timeline.sees(&life).then_some((old.page, life)));
@@ -242,6 +254,9 @@ impl<'a> Scanner<'a> {
         if !is_alive {
             findings.retained.inodes.push((ino, inode.life));
             return fate;
+        }
+        if let tag @ 1.. = inode.quota_tag() {
+            *findings.loads.entry(tag).or_default() += inode.load();
         }
         findings.unprotected.extend(is_unprotected.then_some(ino));
         if is_orphan {

@@ -3,10 +3,12 @@
 use super::Engine;
 use crate::Node;
 use crate::commit::{Change, Held, Role};
-use crate::error::Attempt;
+use crate::error::{Attempt, Result};
 use crate::format::{CATALOG_INO, Fact, Group, Moment, SAME_TIME, feature};
-use crate::fs::Op;
+use crate::fs::{Op, reserve};
+use crate::inode::{Detail, Inode};
 use crate::log::Entry;
+use crate::recovery::facts_tagged;
 use crate::space::{Reserve, SlotSet};
 
 pub const CATALOG: Node = Node::any(CATALOG_INO);
@@ -39,6 +41,27 @@ pub fn amend(engine: &Engine, mut stage: impl FnMut(&mut Edit<'_, '_>)) -> Attem
         stage(&mut Edit { change: &mut op.change, catalog });
         op.publish()
     })
+}
+
+/// The same for a caller, once the pool has the feature that the facts need.
+pub fn amend_with(
+    engine: &Engine,
+    feature: u64,
+    mut stage: impl FnMut(&mut Edit<'_, '_>),
+) -> Attempt<()> {
+    engine.run(Role::Caller, |op| {
+        let catalog = op.lock_any(CATALOG)?;
+        engine.require_feature(op, feature)?;
+        op.change.reserve = reserve::for_removal(op.shortage());
+        stage(&mut Edit { change: &mut op.change, catalog });
+        op.publish()
+    })
+}
+
+/// The facts whose names start with `tag`.
+pub fn facts(engine: &Engine, tag: u8) -> Result<Vec<Fact>> {
+    let read = |catalog: &Inode| Ok(facts_tagged(catalog, tag).collect());
+    engine.cache().inspect_present(CATALOG, Detail::Attributes, read)
 }
 
 fn release(engine: &Engine, Group { pages, mirror }: Group) {

@@ -1,6 +1,6 @@
 //! What runs operations, and the work that spans them: cleaning, snapshots, scrub and so on.
 
-mod catalog;
+pub mod catalog;
 pub mod clean;
 pub mod defrag;
 mod jobs;

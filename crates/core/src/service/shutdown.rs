@@ -62,8 +62,7 @@ pub fn write_clean_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<()> {
     seal_logs(engine, inos(), recovered.chain(deleted))?;
     store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));
 
-    let opens = volume.latest().superblock.opens.get();
-    match checkpoint::write(volume, store.space(), &retained, opens) {
+    match checkpoint::write(volume, store.space(), &retained, |block| cache.last_change(block)) {
         Some(checkpoint) => {
             volume.update(Barrier::Checkpoint, |latest| latest.checkpoint = checkpoint)?;
         }
@@ -88,8 +87,9 @@ pub fn write_interim_state(engine: &Engine, unsealed: &[SlotSet]) -> Result<Opti
     store.empty_lanes();
     stop_everything(engine);
     store.lanes().for_each(|lane| volume.write_commit_word(lane.stamp()));
-    let opens = volume.latest().superblock.opens.get();
-    let checkpoint = checkpoint::write(volume, store.space(), &snapshot::retained(engine), opens);
+    let last_change = |block| cache.last_change(block);
+    let checkpoint =
+        checkpoint::write(volume, store.space(), &snapshot::retained(engine), last_change);
     volume.fence(Barrier::Checkpoint)?;
 
     let mut blocks = cache.blocks_in_use();

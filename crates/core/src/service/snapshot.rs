@@ -3,18 +3,23 @@
 //! Birth and death belong to a reference to a page, not to the page. A reference that dies while a
 //! snapshot sees it is retained, and keeps its count until the last such snapshot is gone.
 
+use super::catalog;
 use super::catalog::{CATALOG, Edit};
 use super::{Engine, write_back};
 use crate::Time;
 use crate::cache::Cell;
 use crate::commit::Role;
 use crate::error::{Attempt, Errno, Result, require};
+use crate::format::SnapshotId;
 use crate::format::{Epoch, Fact, PAGE, Page};
+use crate::fs::Op;
 use crate::fs::reserve;
 use crate::inode::{Detail, Snapshot, Timeline};
 use crate::space::{Holdings, Reserve};
 use parking_lot::MutexGuard;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::sync::Arc;
 
 /// A snapshot, as listed.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -66,20 +71,50 @@ fn advance(edit: &mut Edit<'_, '_>, timeline: &mut Timeline) -> Result<Epoch> {
     Ok(ended)
 }
 
-pub fn create(engine: &Engine, name: &[u8]) -> Attempt<()> {
+/// `group` is the one on whose behalf it is taken, if that is not the pool's owner.
+pub fn create(engine: &Engine, name: &[u8], group: Option<u32>) -> Attempt<()> {
     let _unbuffered = write_back::bypass(engine)?;
     change_timeline(engine, |edit, timeline| {
-        require(timeline.named(name).is_none(), Errno::EEXIST)?;
-        require(engine.fs.leases().is_empty(), Errno::EBUSY)?;
-        edit.change.reserve = Reserve::Half;
-        let snapshot = Snapshot {
-            epoch: advance(edit, timeline)?,
-            created: engine.store().now(),
-            name: name.into(),
-        };
-        edit.record(&snapshot.fact());
-        timeline.snapshots.push(snapshot);
+        let epoch = stage(engine, edit, timeline, name)?;
+        group.into_iter().for_each(|group| edit.record(&Fact::Taker { epoch, group }));
         Ok(())
+    })
+}
+
+fn stage(
+    engine: &Engine,
+    edit: &mut Edit<'_, '_>,
+    timeline: &mut Timeline,
+    name: &[u8],
+) -> Result<Epoch> {
+    require(timeline.named(name).is_none(), Errno::EEXIST)?;
+    require(engine.fs.leases().is_empty(), Errno::EBUSY)?;
+    edit.change.reserve = Reserve::Half;
+    let epoch = advance(edit, timeline)?;
+    let snapshot = Snapshot { epoch, created: engine.store().now(), name: name.into() };
+    edit.record(&snapshot.fact());
+    timeline.snapshots.push(snapshot);
+    Ok(epoch)
+}
+
+/// Commits a transaction together with a snapshot of its outcome, which is a copy of `origin`.
+/// `ESTALE` unless the store is still untouched.
+pub fn commit_as_copy(
+    engine: &Engine,
+    op: &mut Op<'_>,
+    name: &[u8],
+    origin: SnapshotId,
+) -> Attempt<()> {
+    let catalog = op.lock_any(CATALOG)?;
+    op.commit_steps_by(|context, change| {
+        context.pause_transaction();
+        context.change_timeline(|context, timeline| {
+            require(engine.store().is_untouched(), Errno::ESTALE)?;
+            let edit = &mut Edit { change, catalog };
+            let epoch = stage(engine, edit, timeline, name)?;
+            edit.record(&Fact::Received { epoch, origin });
+            change.commit(context)
+        })
     })
 }
 
@@ -92,12 +127,17 @@ pub fn abandon_epochs(engine: &Engine, after: Epoch) -> Attempt<()> {
     })
 }
 
-pub fn delete(engine: &Engine, name: &[u8]) -> Attempt<()> {
+/// `EPERM` if there are `takers`, and none of those groups has taken it.
+pub fn delete(engine: &Engine, name: &[u8], takers: Option<&[u32]>) -> Attempt<()> {
     require(engine.volume().accepts_changes(), Errno::EROFS)?;
     let mut retained = engine.retained.lock();
     let snapshot = engine.cache().timeline().named(name).ok_or(Errno::ENOENT)?.clone();
+    let mut notes = [catalog::facts(engine, b'T')?, catalog::facts(engine, b'O')?].concat();
+    notes.retain(|note| note.name()[1..] == snapshot.fact().name()[1..]);
+    let has_taken = |&group| notes.contains(&Fact::Taker { epoch: snapshot.epoch, group });
+    require(takers.is_none_or(|groups| groups.iter().any(has_taken)), Errno::EPERM)?;
     change_timeline(engine, |edit, timeline| {
-        edit.retract(&snapshot.fact());
+        notes.iter().chain([&snapshot.fact()]).for_each(|fact| edit.retract(fact));
         edit.change.note_tree_moves();
         timeline.snapshots.retain(|other| other.epoch != snapshot.epoch);
         Ok(())
@@ -133,29 +173,45 @@ fn free_inode(engine: &Engine, ino: u64) -> Attempt<()> {
     Ok(())
 }
 
-/// Oldest first.
-pub fn list(engine: &Engine) -> Vec<SnapshotInfo> {
+/// The file data that goes with some snapshots, for each set of them that `set_of` gives for the
+/// ones that see a reference. A page goes if that set alone sees every reference to it.
+fn bytes_held<K: Copy + Eq + Hash>(
+    engine: &Engine,
+    set_of: impl Fn(&[Snapshot]) -> Option<K>,
+) -> (Arc<Timeline>, HashMap<K, u64>) {
     let (retained, timeline) = (retained(engine), engine.cache().timeline());
-    // A page goes with a snapshot if that one alone sees every reference to it.
-    let mut pages = HashMap::<Epoch, u64>::new();
-    let mut shared = HashMap::<(Page, Epoch), u64>::new();
+    let (mut bytes, mut shared) = (HashMap::<K, u64>::new(), HashMap::<(Page, K), u64>::new());
     for (life, holding) in retained.iter() {
-        let [only] = timeline.witnesses(&life) else { continue };
+        let Some(set) = set_of(timeline.witnesses(&life)) else { continue };
         for &page in &holding.pages {
             let references = engine.space().shares().references(page);
-            let seen = if references == 1 {
-                &mut 0
-            } else {
-                shared.entry((page, only.epoch)).or_default()
-            };
+            let seen =
+                if references == 1 { &mut 0 } else { shared.entry((page, set)).or_default() };
             *seen += 1;
-            *pages.entry(only.epoch).or_default() += u64::from(*seen == references);
+            *bytes.entry(set).or_default() += u64::from(*seen == references) * PAGE;
         }
     }
+    (timeline, bytes)
+}
+
+/// The file data that deleting all of these would free.
+pub fn bytes_freed_with(engine: &Engine, names: &[&[u8]]) -> Result<u64> {
+    let timeline = engine.cache().timeline();
+    let epoch = |name: &&[u8]| timeline.named(name).map(|it| it.epoch).ok_or(Errno::ENOENT);
+    let going = names.iter().map(epoch).collect::<Result<HashSet<_>>>()?;
+    let all_go =
+        |seers: &[Snapshot]| seers.iter().all(|it| going.contains(&it.epoch)).then_some(());
+    Ok(bytes_held(engine, all_go).1.into_values().sum())
+}
+
+/// Oldest first.
+pub fn list(engine: &Engine) -> Vec<SnapshotInfo> {
+    let only = |seers: &[Snapshot]| seers.first().filter(|_| seers.len() == 1).map(|it| it.epoch);
+    let (timeline, bytes) = bytes_held(engine, only);
     let info = |snapshot: &Snapshot| SnapshotInfo {
         name: snapshot.name.to_vec(),
         created: Time::from_nanos(snapshot.created),
-        exclusive_bytes: pages.get(&snapshot.epoch).map_or(0, |pages| pages * PAGE),
+        exclusive_bytes: bytes.get(&snapshot.epoch).copied().unwrap_or(0),
     };
     timeline.snapshots.iter().map(info).collect()
 }

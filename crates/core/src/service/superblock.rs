@@ -9,7 +9,7 @@ use crate::media::Barrier;
 
 impl Engine {
     /// Keeps releases that lack a feature from opening the pool, before `op` uses it.
-    pub(super) fn require_feature(&self, op: &mut Op<'_>, feature: u64) -> Attempt<()> {
+    pub fn require_feature(&self, op: &mut Op<'_>, feature: u64) -> Attempt<()> {
         // Closing waits for the lane.
         op.context.lane()?;
         let mut latest = self.volume().latest();

@@ -5,6 +5,7 @@ mod bitmap;
 mod drain;
 mod extent;
 mod free;
+mod quotas;
 mod retained;
 mod shares;
 mod slots;
@@ -13,6 +14,7 @@ mod throttle;
 
 pub use batch::Batch;
 pub use bitmap::Bitmap;
+pub use quotas::{Charges, Load, Quotas, Tree};
 pub use retained::{Holdings, Retained};
 pub use shares::Shares;
 pub use slots::{SlotSet, Slots, block_of};
@@ -21,7 +23,7 @@ pub use throttle::LARGE_WRITE_PAGES;
 use crate::current::Current;
 use crate::error::{Attempt, Errno, Stop, rarely, require};
 use crate::format::{
-    Address, BLOCK_PAGES, Group, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Run, SPARE_PAGES,
+    Address, BLOCK_PAGES, Epoch, Group, MAX_ENTRY_PAGES, PAGE_SIZE, Page, Quota, Run, SPARE_PAGES,
 };
 use crate::log::Segment;
 use crate::volume::{Layout, Protection, Volume};
@@ -30,7 +32,7 @@ use extent::Extent;
 use free::{FreeMap, Preference};
 use parking_lot::{Mutex, MutexGuard};
 use spare::Spare;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use throttle::Permit;
 
@@ -67,14 +69,18 @@ pub struct Inventory {
     pub shares: Shares,
     pub slots: Slots,
     pub retained: Retained,
+    /// By the tags of quotas.
+    pub loads: BTreeMap<u64, Load>,
+    /// Blocks of slots, each with an epoch after which none of its inodes has changed.
+    pub last_changes: Vec<(Page, Epoch)>,
     /// Whether the retired pages have been given their reference.
     pub counts_retired: bool,
 }
 
 impl Inventory {
     pub fn new(free: Bitmap, shares: Shares) -> Inventory {
-        let (slots, retained) = Default::default();
-        Inventory { free, shares, slots, retained, counts_retired: false }
+        let (slots, retained, loads, last_changes) = Default::default();
+        Inventory { free, shares, slots, retained, loads, last_changes, counts_retired: false }
     }
 }
 
@@ -91,6 +97,7 @@ pub struct Allocator {
     map: CachePadded<Mutex<FreeMap>>,
     slots: CachePadded<Mutex<Slots>>,
     shares: Shares,
+    quotas: Quotas,
     spare: Mutex<Spare>,
     retired: Mutex<Retired>,
     /// The pages that defragmenting holds.
@@ -115,6 +122,7 @@ impl Allocator {
         volume: &Volume,
         inventory: Inventory,
         retired: &[Run],
+        quotas: &[Quota],
         writers: Option<usize>,
     ) -> (Allocator, Retained) {
         let layout = &volume.layout;
@@ -127,6 +135,7 @@ impl Allocator {
             map: Mutex::new(FreeMap::new(layout, inventory.free)).into(),
             slots: Mutex::new(inventory.slots).into(),
             shares: inventory.shares,
+            quotas: Quotas::new(quotas, &inventory.loads),
             retired: Retired { for_good: retired.clone(), all: retired.clone() }.into(),
             moving: Mutex::default(),
             losses_retired: 0.into(),
@@ -172,6 +181,11 @@ impl Allocator {
     #[inline]
     pub fn shares(&self) -> &Shares {
         &self.shares
+    }
+
+    #[inline(always)]
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     #[inline]

@@ -102,8 +102,8 @@ impl Adapter {
         Ok(stat)
     }
 
-    pub(super) fn report_space(&self, reply: ReplyStatfs) {
-        let space = self.pool.space();
+    pub(super) fn report_space(&self, ino: INodeNo, reply: ReplyStatfs) {
+        let space = self.pool.space_at(node(ino));
         let pages = |bytes| bytes / PAGE_SIZE as u64;
         reply.statfs(
             pages(space.total_bytes),

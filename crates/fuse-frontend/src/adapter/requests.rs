@@ -90,7 +90,7 @@ impl Filesystem for Adapter {
     }
 
     fn statfs(&self, caller: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        self.serve(caller, "statfs", ino, || self.report_space(reply));
+        self.serve(caller, "statfs", ino, || self.report_space(ino, reply));
     }
 
     fn readlink(&self, caller: &Request, ino: INodeNo, reply: ReplyData) {

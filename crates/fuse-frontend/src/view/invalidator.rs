@@ -41,6 +41,10 @@ impl Watcher for Invalidator {
         is_stale && !is_for_later
     }
 
+    fn idle_pins(&self, ino: u64) -> u64 {
+        self.view.idle_pins(ino)
+    }
+
     fn deliver(&self, ino: u64) {
         self.drop_stale(ino);
         if let Some(cut) = self.view.untold_cut(ino) {

@@ -135,6 +135,10 @@ impl KernelView {
         self.pool.pin(Node::ROOT).map(|root| self.hold(root.node.ino))
     }
 
+    fn idle_pins(&self, ino: u64) -> u64 {
+        self.with(ino, |held| if held.opens == 0 { held.lookups } else { 0 }).unwrap_or(0)
+    }
+
     fn shard(&self, ino: u64) -> &Shard {
         &self.shards[ino as usize % SHARDS]
     }

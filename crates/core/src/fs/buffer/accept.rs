@@ -41,6 +41,10 @@ pub fn accept(
     let file = inode.file()?;
     let is_hole = |index: &&u64| file.pages.get(**index).is_none() && !file.is_patched(**index);
     let added_pages = absent.iter().filter(is_hole).count() as u64;
+    // Only a commit can tell whether a quota has room.
+    if added_pages > 0 && store.space().quotas().innermost(inode.quota_tag()) != 0 {
+        return Ok(false);
+    }
 
     // Each page may need one of the pool and a line of both logs; each file, a spill of its log.
     let had = inode.dirty().map_or(0, |dirty| dirty.pages.len()) as u64;
