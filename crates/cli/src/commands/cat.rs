@@ -1,19 +1,24 @@
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use pmfs::Pmfs;
 use pmfs_core::PAGE_SIZE;
+use rustix::fs::OFlags;
 
+use crate::copy::host::{Mount, path_of};
 use crate::output::shown;
-use crate::target::{Access, Unmounted};
+use crate::target::{Access, Target, suggest_mount_point};
 
-/// Print files of an unmounted pool
+/// Print files of a pool
+///
+/// On a mount this has the caller's own permissions, and a relative PATH starts at TARGET.
 #[derive(Args)]
 pub struct Cat {
     #[command(flatten)]
-    pool: Unmounted,
+    pool: Target,
     /// Files in the pool
     #[arg(value_name = "PATH", required = true, value_hint = ValueHint::Other)]
     paths: Vec<PathBuf>,
@@ -21,13 +26,27 @@ pub struct Cat {
 
 impl Cat {
     pub fn run(self) -> Result<()> {
-        let fs = Pmfs::from_core(self.pool.open(Access::Read)?);
+        if let Some(pool) = self.pool.unmounted() {
+            let fs = Pmfs::from_core(pool.open(Access::Read).map_err(suggest_mount_point)?);
+            return self.print(|path| {
+                fs.metadata(path)?.is_file().then(|| fs.open_file(path)).transpose()
+            });
+        }
+        let mount = Mount::holding(&self.pool.target)?;
+        self.print(|path| {
+            let handle = mount.open(path, OFlags::PATH)?;
+            handle.metadata()?.is_file().then(|| File::open(path_of(&handle))).transpose()
+        })
+    }
+
+    /// `open` gives `None` for anything but a regular file.
+    fn print<F: Read>(&self, open: impl Fn(&Path) -> io::Result<Option<F>>) -> Result<()> {
         let mut out = io::stdout().lock();
         let mut buffer = vec![0; 32 * PAGE_SIZE];
         for path in &self.paths {
-            let is_file = fs.metadata(path).with_context(|| shown(path))?.is_file();
-            ensure!(is_file, "{} is not a regular file; \"pmfs ls\" shows what it is", shown(path));
-            let mut file = fs.open_file(path).with_context(|| shown(path))?;
+            let mut file = open(path).with_context(|| shown(path))?.with_context(|| {
+                format!("{} is not a regular file; \"pmfs ls\" shows what it is", shown(path))
+            })?;
             while let read @ 1.. = file.read(&mut buffer).with_context(|| shown(path))? {
                 out.write_all(&buffer[..read])?;
             }

@@ -1,5 +1,6 @@
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -8,20 +9,23 @@ use chrono::SecondsFormat;
 use clap::{Args, ValueHint};
 use pmfs::Pmfs;
 use pmfs_core::Time;
+use rustix::fs::{OFlags, readlinkat};
 use serde::Serialize;
 
+use crate::copy::host::{Mount, path_of};
 use crate::output::{self, Format, count, shown, timestamp};
-use crate::target::{Access, Unmounted};
+use crate::target::{Access, Target, suggest_mount_point};
 
-/// List a directory of an unmounted pool
+/// List a directory of a pool
 ///
-/// Snapshots are under /.snapshots. Times are in UTC.
+/// Snapshots are under /.snapshots. Times are in UTC. On a mount this has the caller's own
+/// permissions, and a relative PATH starts at TARGET.
 #[derive(Args)]
 pub struct Ls {
     #[command(flatten)]
-    pool: Unmounted,
+    pool: Target,
     /// A directory or file in the pool
-    #[arg(default_value = "/", value_hint = ValueHint::Other)]
+    #[arg(default_value = ".", value_hint = ValueHint::Other)]
     path: PathBuf,
     /// Show the mode, links, owner, group, size and time as well
     #[arg(short, long)]
@@ -32,35 +36,80 @@ pub struct Ls {
 
 impl Ls {
     pub fn run(self) -> Result<()> {
-        let fs = Pmfs::from_core(self.pool.open(Access::Read)?);
-        let members = members(&fs, &self.path).with_context(|| shown(&self.path))?;
+        match self.pool.unmounted() {
+            Some(pool) => {
+                self.list(&Pmfs::from_core(pool.open(Access::Read).map_err(suggest_mount_point)?))
+            }
+            None => self.list(&Mount::holding(&self.pool.target)?),
+        }
+    }
+
+    fn list(&self, fs: &impl Names) -> Result<()> {
+        let members = members(fs, &self.path).with_context(|| shown(&self.path))?;
         if !self.long && !self.format.json {
             return Ok(self.format.print(&(), members.iter().map(|(name, _)| shown(name)))?);
         }
 
         let mut listed = Vec::new();
         for (name, path) in &members {
-            match Listed::new(&fs, name.as_os_str(), path) {
+            match Listed::new(fs, name.as_os_str(), path) {
                 Ok(member) => listed.push(member),
                 Err(error) => output::warn(format_args!("{}: {error}", shown(path))),
             }
         }
         self.format.print(&listed, listed.iter().map(Listed::line))?;
         let unreadable = (members.len() - listed.len()) as u64;
-        ensure!(unreadable == 0, "cannot read {}; run \"pmfs fsck\"", count(unreadable, "name"));
+        let advice = if self.pool.target.is_dir() { "" } else { "; run \"pmfs fsck\"" };
+        ensure!(unreadable == 0, "cannot read {}{advice}", count(unreadable, "name"));
         Ok(())
     }
 }
 
+/// What a listing asks of a pool, mounted or not.
+trait Names {
+    fn lstat(&self, path: &Path) -> io::Result<impl MetadataExt>;
+    fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>>;
+    fn link_target(&self, link: &Path) -> io::Result<OsString>;
+}
+
+impl Names for Pmfs {
+    fn lstat(&self, path: &Path) -> io::Result<impl MetadataExt> {
+        self.symlink_metadata(path)
+    }
+
+    fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        self.read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn link_target(&self, link: &Path) -> io::Result<OsString> {
+        self.read_link(link).map(PathBuf::into_os_string)
+    }
+}
+
+impl Names for Mount {
+    fn lstat(&self, path: &Path) -> io::Result<impl MetadataExt> {
+        self.open(path, OFlags::PATH | OFlags::NOFOLLOW)?.metadata()
+    }
+
+    fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let directory = self.open_directory(directory)?;
+        path_of(&directory).read_dir()?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn link_target(&self, link: &Path) -> io::Result<OsString> {
+        let link = self.open(link, OFlags::PATH | OFlags::NOFOLLOW)?;
+        Ok(OsString::from_vec(readlinkat(link, "", Vec::new())?.into_bytes()))
+    }
+}
+
 /// The names to show for `path`, in order, each with its own path.
-fn members(fs: &Pmfs, path: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
-    if !fs.symlink_metadata(path)?.is_dir() {
+fn members(fs: &impl Names, path: &Path) -> io::Result<Vec<(OsString, PathBuf)>> {
+    if fs.lstat(path)?.mode() & libc::S_IFMT != libc::S_IFDIR {
         return Ok(vec![(path.into(), path.into())]);
     }
-    let named = |entry: pmfs::DirEntry| (entry.file_name().into(), entry.path());
-    let mut members: Vec<_> = fs.read_dir(path)?.map(|e| e.map(named)).collect::<Result<_, _>>()?;
-    members.sort_unstable();
-    Ok(members)
+    let mut names = fs.names_in(path)?;
+    names.sort_unstable();
+    Ok(names.into_iter().map(|name| (name.clone(), path.join(name))).collect())
 }
 
 #[derive(Serialize)]
@@ -83,8 +132,9 @@ struct Listed {
 }
 
 impl Listed {
-    fn new(fs: &Pmfs, name: &OsStr, path: &Path) -> io::Result<Self> {
-        let stat = fs.symlink_metadata(path)?;
+    fn new(fs: &impl Names, name: &OsStr, path: &Path) -> io::Result<Self> {
+        let stat = fs.lstat(path)?;
+        let is_symlink = stat.mode() & libc::S_IFMT == libc::S_IFLNK;
         let modified = Time { seconds: stat.mtime(), nanos: stat.mtime_nsec() as u32 };
         Ok(Self {
             name: shown(name),
@@ -94,10 +144,10 @@ impl Listed {
             links: stat.nlink(),
             uid: stat.uid(),
             gid: stat.gid(),
-            size: stat.len(),
+            size: stat.size(),
             allocated_bytes: stat.blocks() * 512,
             modified: timestamp(modified, SecondsFormat::Nanos),
-            target: stat.is_symlink().then(|| fs.read_link(path).map(shown)).transpose()?,
+            target: is_symlink.then(|| fs.link_target(path).map(shown)).transpose()?,
             raw: (stat.mode(), modified),
         })
     }

@@ -1,4 +1,4 @@
-//! Copies a tree from a source to a sink, each a pool, a host directory or a tar stream.
+//! Copies a tree from a source to a sink, each a pool, a mount, a host directory or a tar stream.
 //!
 //! A source turns what it finds into [`Entry`] values and hands them to a [`Copier`]. An entry that
 //! fails is reported and the copy goes on, so that one bad file does not cost the whole backup.
@@ -22,7 +22,7 @@ use crate::output::{self, Format, count, size};
 use crate::progress;
 use entry::{Attributes, Body, Entry};
 use path::TreePath;
-pub use walk::walk;
+pub use walk::{Tree, walk};
 use xattr::Xattr;
 
 /// How much file data moves at once.
@@ -36,8 +36,8 @@ pub trait Sink {
     /// Whether there is a way to represent a socket.
     const HOLDS_SOCKETS: bool = true;
 
-    /// Whether a sealed directory can bar the way to those below it. Such a sink must be given
-    /// parents before their children, and each directory once.
+    /// Whether a sealed directory can bar the way to those below it. Such a sink has its
+    /// directories sealed last to first, which is right if parents came before their children.
     const ENFORCES_MODES: bool = false;
 
     /// Why an entry with this body must do without the attribute, if it must.

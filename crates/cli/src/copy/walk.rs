@@ -1,13 +1,13 @@
 //! Walks a pool or a host directory depth first, in the order of names.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 
 use anyhow::Result;
 
 use super::entry::{Attributes, Body, Entry, Layout};
 use super::path::TreePath;
-use super::{Copier, Sink};
+use super::{BUFFER_SIZE, Copier, Sink};
 
 /// A source whose members can be visited in any order.
 pub trait Tree {
@@ -85,10 +85,22 @@ impl<T: Tree, S: Sink> Walk<'_, T, S> {
             member.body = Body::HardLink(first_name.clone());
         }
         let data = match &member.body {
-            Body::File(layout) => self.tree.open(handle, layout)?,
+            Body::File(layout) if self.tree.excludes(member.identity).is_none() => {
+                self.open_file(handle, layout)?
+            }
             _ => Box::new(io::empty()),
         };
         Ok((member, data))
+    }
+
+    fn open_file(&mut self, file: &T::Handle, layout: &Layout) -> io::Result<Box<dyn Read>> {
+        // A tar stream cannot take a header back, so damage must be found before it is written.
+        if !S::SURVIVES_FAILURE {
+            let capacity = layout.data_len().min(BUFFER_SIZE as u64) as usize;
+            let mut data = BufReader::with_capacity(capacity, self.tree.open(file, layout)?);
+            io::copy(&mut data, &mut io::sink())?;
+        }
+        self.tree.open(file, layout)
     }
 
     fn enter(&mut self, path: &TreePath, directory: &T::Handle) -> io::Result<()> {

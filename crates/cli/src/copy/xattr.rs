@@ -21,7 +21,7 @@ impl Xattr {
         self.name == ACCESS_ACL || self.name == DEFAULT_ACL
     }
 
-    pub fn needs_root(&self) -> bool {
+    fn needs_root(&self) -> bool {
         self.is_in("trusted.") || self.is_in("security.") && self.name != SELINUX_LABEL
     }
 
@@ -36,6 +36,12 @@ impl Xattr {
             _ => return Some("Linux has no such attribute"),
         };
         (!fits_the_kind).then_some("Linux does not allow it on this kind of file")
+    }
+
+    /// The same, or why this user may not give it to a file in a pool.
+    pub fn import_objection(&self, body: &Body) -> Option<&'static str> {
+        let is_forbidden = self.needs_root() && !rustix::process::geteuid().is_root();
+        self.linux_objection(body).or(is_forbidden.then_some("only root may set it"))
     }
 
     /// The error's kind is dropped: ENOSPC here may be one file's limit, which stops no copy.

@@ -7,6 +7,7 @@ mod blocks;
 mod browsing;
 mod compression;
 mod copying;
+mod copying_mounted;
 mod damage;
 mod defrag;
 mod depth;

@@ -2,7 +2,7 @@
 
 use crate::scratch::{Scratch, is_root, noise};
 
-fn with_mount(options: &str, test: impl FnOnce(&Scratch)) {
+pub fn with_mount(options: &str, test: impl FnOnce(&Scratch)) {
     if !is_root("commands on a mount point") {
         return;
     }

@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, openat};
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
 use crate::copy::path::TreePath;
 use crate::copy::walk::Identity;
 
 /// How many of the innermost directories stay open.
 const MAX_OPEN: usize = 16;
+
+pub const DESCRIPTORS: &str = "/proc/self/fd";
 
 pub struct Cursor {
     top: File,
@@ -21,11 +24,25 @@ pub struct Cursor {
     closed: Vec<Identity>,
     /// The inner ones. There is one at least, unless `path` is the top.
     open: VecDeque<File>,
+    makes_parents: bool,
 }
 
 impl Cursor {
     pub fn new(top: File) -> Self {
-        Self { top, path: TreePath::default(), closed: Vec::new(), open: VecDeque::new() }
+        let path = TreePath::default();
+        Self { top, path, closed: Vec::new(), open: VecDeque::new(), makes_parents: false }
+    }
+
+    /// Makes the directories that are missing on its way: an archive need not list them.
+    pub fn making_parents(self) -> Self {
+        Self { makes_parents: true, ..self }
+    }
+
+    /// Goes back to the top.
+    pub fn rewind(&mut self) {
+        self.path = TreePath::default();
+        self.closed.clear();
+        self.open.clear();
     }
 
     pub fn top(&self) -> BorrowedFd<'_> {
@@ -46,9 +63,8 @@ impl Cursor {
     fn move_to(&mut self, goal: &TreePath) -> io::Result<()> {
         let mut route = self.path.route_to(goal);
         if route.fork.is_top() || self.climb_to(route.fork.depth()).is_err() {
-            self.closed.clear();
-            self.open.clear();
-            route = TreePath::default().route_to(goal);
+            self.rewind();
+            route = self.path.route_to(goal);
         }
         self.path = route.fork.clone();
         for (path, name) in route.descent {
@@ -63,7 +79,14 @@ impl Cursor {
             self.closed.push(identity(&self.open[0])?);
             self.open.pop_front();
         }
-        self.open.push_back(open_directory(self.directory(), name)?);
+        let child = match open_directory(self.directory(), name) {
+            Err(error) if self.makes_parents && error.kind() == io::ErrorKind::NotFound => {
+                mkdirat(self.directory(), name, Mode::from_raw_mode(0o755))?;
+                open_directory(self.directory(), name)
+            }
+            opened => opened,
+        };
+        self.open.push_back(child?);
         Ok(())
     }
 
@@ -88,6 +111,11 @@ pub fn handle(parent: BorrowedFd, name: &[u8]) -> io::Result<File> {
     Ok(openat(parent, name, flags, Mode::empty())?.into())
 }
 
+/// Most calls refuse such a descriptor, but accept its name in /proc.
+pub fn path_of(handle: impl AsFd) -> PathBuf {
+    Path::new(DESCRIPTORS).join(handle.as_fd().as_raw_fd().to_string())
+}
+
 fn open_directory(parent: &File, name: &[u8]) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat(parent, name, flags, Mode::empty())?.into())
@@ -100,7 +128,6 @@ fn identity(directory: &File) -> io::Result<Identity> {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::path::Path;
 
     use super::*;
     use crate::copy::path::PathParser;

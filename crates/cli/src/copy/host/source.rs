@@ -3,44 +3,60 @@
 //! Every name is resolved from a descriptor of its parent, so no path is too long.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use pmfs_core::{Kind, MAX_XATTR_VALUE, Time};
+use pmfs_core::{Info, Kind, MAX_XATTR_VALUE, Time};
 use rustix::buffer::{SpareCapacity, spare_capacity};
 use rustix::fs::{Dir, Mode, OFlags, SeekFrom, lgetxattr, llistxattr, openat, readlinkat, seek};
 use rustix::io::Errno;
 
-use super::cursor::{Cursor, handle};
+use super::cursor::{Cursor, DESCRIPTORS, handle, path_of};
 use crate::copy::entry::{Attributes, Body, Layout};
 use crate::copy::path::TreePath;
 use crate::copy::walk::{Identity, Member, Tree};
 use crate::copy::xattr::Xattr;
 
-const DESCRIPTORS: &str = "/proc/self/fd";
-
 pub struct HostTree {
     top: PathBuf,
     cursor: Cursor,
     has_proc: bool,
-    pool_files: Vec<Identity>,
+    left_out: Vec<(Identity, &'static str)>,
+    /// The only file system to copy, if others are left out.
+    device: Option<u64>,
 }
 
 impl HostTree {
-    /// `pool_members` are left out: a pool cannot hold itself.
-    pub fn new(top: &Path, pool_members: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
-        let identity = |path| fs::metadata(path).map(|member| (member.dev(), member.ino()));
-        let pool_files = pool_members.filter(|path| path.is_file()).map(identity);
+    pub fn new(top: &Path) -> io::Result<Self> {
         Ok(Self {
             top: top.canonicalize()?,
             cursor: Cursor::new(File::open(top)?),
             has_proc: Path::new(DESCRIPTORS).is_dir(),
-            pool_files: pool_files.collect::<Result<_, _>>()?,
+            left_out: Vec::new(),
+            device: None,
         })
+    }
+
+    /// A directory of a mounted pool, without what is mounted below it.
+    pub fn of_mount(top: &File) -> io::Result<Self> {
+        Ok(Self { device: Some(top.metadata()?.dev()), ..Self::new(&path_of(top))? })
+    }
+
+    /// A pool cannot hold itself.
+    pub fn leave_out_pool(&mut self, pool: &Info) {
+        let members = pool.members.iter().filter_map(|member| member.path.as_ref());
+        for file in members.flat_map(|path| path.metadata()).filter(Metadata::is_file) {
+            self.left_out.push(((file.dev(), file.ino()), "left out: it is the pool itself"));
+        }
+    }
+
+    /// Nor can a copy, which would never end.
+    pub fn leave_out_copy(&mut self, copy: &Metadata) {
+        self.left_out.push(((copy.dev(), copy.ino()), "left out: it is the copy itself"));
     }
 
     /// For the calls on extended attributes, which take no directory. Only /proc keeps it short.
@@ -49,8 +65,7 @@ impl HostTree {
             return Ok(self.top.join(OsStr::from_bytes(&path.to_bytes())));
         }
         let (parent, name) = self.cursor.locate(path)?;
-        let parent = Path::new(DESCRIPTORS).join(parent.as_raw_fd().to_string());
-        Ok(parent.join(OsStr::from_bytes(name)))
+        Ok(path_of(parent).join(OsStr::from_bytes(name)))
     }
 }
 
@@ -101,7 +116,10 @@ impl Tree for HostTree {
     }
 
     fn excludes(&self, identity: Identity) -> Option<&'static str> {
-        self.pool_files.contains(&identity).then_some("left out: it is the pool itself")
+        if self.device.is_some_and(|device| device != identity.0) {
+            return Some("left out: another file system is mounted there");
+        }
+        self.left_out.iter().find(|(left_out, _)| *left_out == identity).map(|&(_, reason)| reason)
     }
 }
 

@@ -24,7 +24,7 @@ impl Importer {
         Ok(Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), other_groups })
     }
 
-    pub fn is_root(&self) -> bool {
+    fn is_root(&self) -> bool {
         self.uid == 0
     }
 

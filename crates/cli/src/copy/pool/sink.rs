@@ -147,8 +147,7 @@ impl PoolSink {
 
 impl Sink for PoolSink {
     fn objection(&self, xattr: &Xattr, body: &Body) -> Option<&'static str> {
-        let is_forbidden = xattr.needs_root() && !self.importer.is_root();
-        xattr.linux_objection(body).or(is_forbidden.then_some("only root may set it"))
+        xattr.import_objection(body)
     }
 
     fn add(&mut self, entry: &Entry, data: &mut dyn Read) -> io::Result<()> {

@@ -1,11 +1,10 @@
 //! Reads a tree out of a pool.
 
 use std::collections::HashSet;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 
 use pmfs_core::{Errno, Files, Kind, Node, Pool};
 
-use crate::copy::BUFFER_SIZE;
 use crate::copy::entry::{Attributes, Body, Layout};
 use crate::copy::walk::{Member, Tree};
 use crate::copy::xattr::Xattr;
@@ -77,13 +76,7 @@ impl Tree for PoolTree {
     }
 
     fn open(&mut self, &file: &Node, layout: &Layout) -> io::Result<Box<dyn Read>> {
-        let reader = || {
-            let pool = self.pool.clone();
-            layout.gather(move |offset, buffer| Ok(pool.read(file, offset, buffer)?))
-        };
-        // A tar stream cannot take a header back, so damage must be found before it is written.
-        let capacity = layout.data_len().min(BUFFER_SIZE as u64) as usize;
-        io::copy(&mut BufReader::with_capacity(capacity, reader()), &mut io::sink())?;
-        Ok(Box::new(reader()))
+        let pool = self.pool.clone();
+        Ok(Box::new(layout.gather(move |offset, buffer| Ok(pool.read(file, offset, buffer)?))))
     }
 }
