@@ -7,11 +7,13 @@ mod mirrors;
 mod model;
 
 mod against_model;
+mod backups;
 mod concurrency;
 mod full_pools;
 mod locking;
 mod power_cuts;
 mod public_simulator;
+mod quotas;
 mod sigkill;
 mod snapshots;
 mod succession;

@@ -8,7 +8,23 @@ static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// For work whose total is known: call the result with the bytes done and their total.
 pub fn bounded(activity: &'static str) -> impl FnMut(u64, u64) {
-    let bar = bar(activity, "{msg} [{wide_bar}] {bytes} of {total_bytes}, {eta} left");
+    follow(bar(activity, "{msg} [{wide_bar}] {bytes} of {total_bytes}, {eta} left"))
+}
+
+/// The same for a number of files.
+pub fn counted(activity: &'static str) -> impl FnMut(u64, u64) {
+    follow(bar(activity, "{msg} [{wide_bar}] {human_pos} of {human_len} files, {eta} left"))
+}
+
+/// For work that can be cancelled, and is not.
+pub fn to_the_end(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> bool {
+    move |done, total| {
+        progress(done, total);
+        true
+    }
+}
+
+fn follow(bar: ProgressBar) -> impl FnMut(u64, u64) {
     move |done, total| {
         bar.update(|state| {
             state.set_len(total);

@@ -16,6 +16,7 @@ use pmfs_core::{Growth, RemirrorReport, ReplaceReport, Replacement};
 use pmfs_fuse::control::{Control, ServerStatus};
 
 use crate::output::{self, shown};
+use crate::progress::to_the_end;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// A wait shorter than this is not worth a message.
@@ -116,7 +117,7 @@ pub fn new_members(arguments: &[PathBuf]) -> Vec<Device> {
 /// A pool that may be mounted.
 #[derive(Args)]
 pub struct Target {
-    /// A mount point, or an unmounted pool: its devices, UUID=... or LABEL=...
+    /// Any path on a mount, or an unmounted pool: its devices, UUID=... or LABEL=...
     #[arg(value_name = "TARGET", value_hint = ValueHint::AnyPath)]
     pub target: PathBuf,
     #[command(flatten)]
@@ -124,6 +125,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn new(target: PathBuf, patience: Patience) -> Self {
+        Self { target, patience }
+    }
+
     /// `None` if it is a mount point.
     pub fn unmounted(&self) -> Option<Unmounted> {
         let is_device = matches!(mount_at(&self.target), Ok(None));
@@ -138,7 +143,16 @@ impl Target {
         if let Some(control) = mount_at(&self.target)? {
             return Ok(Connection::Mounted(control));
         }
-        self.as_unmounted().open(access).map(Connection::Direct).map_err(suggest_mount_point)
+        self.as_unmounted().open(access).map(Connection::Direct).or_else(|error| {
+            // A file on a mount stands for that mount, unless it holds a pool itself.
+            let kind = error.downcast_ref::<PoolError>().map(|error| error.kind);
+            let is_plain = matches!(
+                kind,
+                Some(PoolErrorKind::Unformatted | PoolErrorKind::Io(libc::EACCES | libc::EROFS))
+            );
+            let mount = is_plain.then(|| Control::open(&self.target).ok()).flatten();
+            mount.map(Connection::Mounted).ok_or_else(|| suggest_mount_point(error))
+        })
     }
 }
 
@@ -187,7 +201,7 @@ impl Connection {
     }
 
     pub fn snapshots(&self) -> io::Result<Vec<SnapshotInfo>> {
-        self.either(Control::snapshots, |pool| Ok(pool.snapshots()))
+        self.either(Control::snapshots, |pool| io::Result::Ok(pool.snapshots()))
     }
 
     pub fn create_snapshot(&self, name: &[u8]) -> io::Result<()> {
@@ -199,11 +213,7 @@ impl Connection {
     }
 
     pub fn scrub(&self, progress: impl FnMut(u64, u64)) -> io::Result<ScrubReport> {
-        let go_on = &mut to_the_end(progress);
-        match self {
-            Self::Mounted(control) => control.scrub(go_on).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.scrub(go_on)?),
-        }
+        self.job(progress, Control::scrub, Pool::scrub)
     }
 
     pub fn defrag(
@@ -211,18 +221,15 @@ impl Connection {
         top: Option<Node>,
         progress: impl FnMut(u64, u64),
     ) -> io::Result<DefragReport> {
-        let go_on = &mut to_the_end(progress);
-        match self {
-            Self::Mounted(control) => control.defrag(top, go_on).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.defrag(top, go_on)?),
-        }
+        self.job(
+            progress,
+            |mount, report| mount.defrag(top, report),
+            |pool, report| pool.defrag(top, report),
+        )
     }
 
     pub fn grow(&self, growth: &Growth) -> io::Result<()> {
-        match self {
-            Self::Mounted(control) => control.grow(growth).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.grow(growth)?),
-        }
+        self.either(|control| control.grow(growth), |pool| pool.grow(growth))
     }
 
     pub fn replace(
@@ -230,26 +237,37 @@ impl Connection {
         replacement: &Replacement,
         progress: impl FnMut(u64, u64),
     ) -> io::Result<ReplaceReport> {
-        let go_on = &mut to_the_end(progress);
-        match self {
-            Self::Mounted(control) => control.replace(replacement, go_on).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.replace_member(replacement, go_on)?),
-        }
+        self.job(
+            progress,
+            |mount, report| mount.replace(replacement, report),
+            |pool, report| pool.replace_member(replacement, report),
+        )
     }
 
     pub fn remirror(&self, progress: impl FnMut(u64, u64)) -> io::Result<RemirrorReport> {
-        let go_on = &mut to_the_end(progress);
+        self.job(progress, Control::remirror, Pool::remirror)
+    }
+
+    /// Like [`either`](Self::either), for work that reports its progress.
+    pub fn job<T, E: Into<io::Error>>(
+        &self,
+        progress: impl FnMut(u64, u64),
+        mounted: impl FnOnce(&Control, &mut dyn FnMut(u64, u64) -> bool) -> io::Result<T>,
+        direct: impl FnOnce(&Pool, &mut dyn FnMut(u64, u64) -> bool) -> Result<T, E>,
+    ) -> io::Result<T> {
+        let report = &mut to_the_end(progress);
         match self {
-            Self::Mounted(control) => control.remirror(go_on).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(pool.remirror(go_on)?),
+            Self::Mounted(control) => mounted(control, report).map_err(explain_refusal),
+            Self::Direct(pool) => direct(pool, report).map_err(Into::into),
         }
     }
 
-    /// What `path` names: on the mount at `target` if it leads there, or else from the pool's root.
-    pub fn find(&self, target: &Path, path: &Path) -> Result<Node> {
+    /// What `path` names: on the mount if it leads there, or else from the pool's root.
+    pub fn find(&self, path: &Path) -> Result<Node> {
         let ino = match self {
             Self::Direct(pool) => Pmfs::from_core(pool.clone()).metadata(path).map(|it| it.ino()),
-            Self::Mounted(_) => {
+            Self::Mounted(control) => {
+                let target = control.mount_point();
                 let device = target.metadata()?.dev();
                 let on_mount = |found: std::fs::Metadata| {
                     let is_ours = found.dev() == device;
@@ -267,22 +285,15 @@ impl Connection {
         self.either(|_| Ok(()), Pool::close)
     }
 
-    fn either<T>(
+    pub fn either<T, E: Into<io::Error>>(
         &self,
         mounted: impl FnOnce(&Control) -> io::Result<T>,
-        direct: impl FnOnce(&Pool) -> pmfs_core::Result<T>,
+        direct: impl FnOnce(&Pool) -> Result<T, E>,
     ) -> io::Result<T> {
         match self {
             Self::Mounted(control) => mounted(control).map_err(explain_refusal),
-            Self::Direct(pool) => Ok(direct(pool)?),
+            Self::Direct(pool) => direct(pool).map_err(Into::into),
         }
-    }
-}
-
-fn to_the_end(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> bool {
-    move |done, total| {
-        progress(done, total);
-        true
     }
 }
 

@@ -3,7 +3,7 @@
 //! A pool that this process has open runs a call at once. A connection sends it to the server,
 //! which runs the same code for the client. There any argument may be anything.
 
-use pmfs_core::{Allocate, Errno, Kind, Node, Rename, Result, SetXattr, Stat, Time};
+use pmfs_core::{Allocate, Errno, Kind, Node, Pool, Rename, Result, SetXattr, Stat, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -177,14 +177,14 @@ calls! {
     // The pool as a whole.
     /// Also gives the bytes that an emulated medium has taken.
     Info {} -> (pmfs_core::Info, Option<u64>) = |paths| Ok(paths.context.info());
-    Space {} -> pmfs_core::Space = |paths| Ok(paths.context.pool.space());
+    Space {} -> pmfs_core::Space = |paths| Ok(paths.context.pool.space_at(paths.start));
     Usage {} -> pmfs_core::Usage = |paths| paths.as_operator()?.usage();
     SyncAll {} -> () = |paths| paths.context.pool.sync_all();
     Snapshots {} -> Vec<pmfs_core::SnapshotInfo> = |paths| Ok(paths.context.pool.snapshots());
     CreateSnapshot<'a> { name: &'a [u8] } -> () =
-        |paths| paths.require_writable().and(paths.as_operator())?.create_snapshot(name);
+        |paths| paths.change_snapshots(name, Pool::create_snapshot, Pool::create_snapshot_as);
     DeleteSnapshot<'a> { name: &'a [u8] } -> () =
-        |paths| paths.require_writable().and(paths.as_operator())?.delete_snapshot(name);
+        |paths| paths.change_snapshots(name, Pool::delete_snapshot, Pool::delete_snapshot_as);
 }
 
 impl<'a> Mknod<'a> {

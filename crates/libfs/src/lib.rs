@@ -41,6 +41,7 @@
 //! | change many files at once | [`Pmfs::transaction`] |
 //! | load and store directly | [`File::borrow_at`], [`File::map`], [`File::map_mut`] |
 //! | look after a pool | [`Pmfs::create_snapshot`], [`Pmfs::scrub`], [`Pmfs::defrag`], [`Pmfs::info`], [`GrowOptions`] |
+//! | share a pool, and back it up | [`Pmfs::set_quota`], [`Pmfs::send`], [`Pmfs::receive`], [`Pmfs::diff`], [`Pmfs::restore`] |
 //! | test your recovery against power cuts | [`sim`] |
 //! | keep SQLite databases in a pool | the `sqlite` module, behind the feature of that name |
 //!
@@ -82,9 +83,10 @@ pub use attributes::FileTimes;
 pub use file::{Borrowed, File, FileHandle, Map, MapMut, OpenOptions};
 pub use metadata::{FileType, Metadata};
 pub use pool::{
-    Counters, DamagedFile, DefragReport, DeviceInfo, Durability, Emulation, FormatOptions,
-    GrowOptions, Info, Pmfs, PoolOptions, Protection, RemirrorReport, ReplaceOptions,
-    ReplaceReport, ScrubReport, Snapshot, Space, Usage,
+    Change, ChangeKind, Counters, DamagedFile, DefragReport, DeviceInfo, Durability, Emulation,
+    FormatOptions, GrowOptions, Info, Pmfs, PoolOptions, Protection, Quota, ReceiveReport,
+    RemirrorReport, ReplaceOptions, ReplaceReport, ScrubReport, SendOptions, SendReport, Snapshot,
+    Space, Usage,
 };
 pub use read_dir::{DirEntry, ReadDir};
 pub use std::fs::Permissions;

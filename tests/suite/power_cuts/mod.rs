@@ -14,6 +14,7 @@ mod page_ends;
 mod promise;
 mod random;
 mod reuse;
+mod sharing;
 mod stamps;
 mod threads;
 mod upkeep;
@@ -178,4 +179,14 @@ fn marking_a_member_as_stale_can_be_cut_at_any_point() {
 #[test]
 fn what_a_connected_client_does_is_atomic() {
     run("what_a_connected_client_does_is_atomic", 4, random::through_a_connection);
+}
+
+#[test]
+fn a_quota_is_exact_after_any_cut() {
+    run("a_quota_is_exact_after_any_cut", 3, sharing::quotas);
+}
+
+#[test]
+fn receiving_and_restoring_are_all_or_nothing() {
+    run("receiving_and_restoring_are_all_or_nothing", 2, sharing::receiving_and_restoring);
 }

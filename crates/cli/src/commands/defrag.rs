@@ -28,10 +28,10 @@ impl Defrag {
     pub fn run(self) -> Result<()> {
         let target = shown(&self.target.target);
         let pool = self.target.connect(Access::Write)?;
-        let top = self.path.as_deref().map(|path| pool.find(&self.target.target, path));
+        let top = self.path.as_deref().map(|path| pool.find(path));
         let report = match pool.defrag(top.transpose()?, progress::bounded("moving")) {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                bail!("{target} is being scrubbed or defragmented already")
+                bail!("{target} is being scrubbed, sent or defragmented already")
             }
             Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
                 bail!("{target} has too little free space for a whole region; delete or grow")

@@ -10,11 +10,14 @@ mod import;
 mod info;
 mod ls;
 mod mkfs;
+mod quota;
+mod receive;
 mod remirror;
 mod replace;
 mod restart;
 mod run;
 mod scrub;
+mod send;
 mod snapshot;
 
 use anyhow::Result;
@@ -43,6 +46,10 @@ pub enum Pmfs {
     Defrag(defrag::Defrag),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
+    Send(send::Send),
+    Receive(receive::Receive),
+    #[command(subcommand)]
+    Quota(quota::Quota),
     Grow(grow::Grow),
     Replace(replace::Replace),
     Remirror(remirror::Remirror),
@@ -68,6 +75,9 @@ impl Pmfs {
             Self::Mkfs(command) => command.run(),
             Self::Defrag(command) => command.run(),
             Self::Snapshot(command) => command.run(),
+            Self::Send(command) => command.run(),
+            Self::Receive(command) => command.run(),
+            Self::Quota(command) => command.run(),
             Self::Grow(command) => command.run(),
             Self::Restart(command) => command.run(),
             Self::Ls(command) => command.run(),

@@ -3,6 +3,7 @@
 
 mod archives;
 mod attributes;
+mod backups;
 mod blocks;
 mod browsing;
 mod compression;
@@ -19,6 +20,7 @@ mod health;
 mod images;
 mod mounted;
 mod preloaded;
+mod quotas;
 mod routes;
 mod scratch;
 mod served;

@@ -42,7 +42,7 @@ use crate::{Atime, DefragReport, Node, ScrubReport};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use map::{Exports, Loan, Loans};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 
 /// An open pool. It closes when its last clone is dropped.
@@ -70,6 +70,8 @@ struct Shared {
     quota_paths: Mutex<quota::Paths>,
     /// Held while the inbox is in use.
     receiving: Mutex<()>,
+    /// Shared by those who know pages by their addresses, and held by whoever moves pages.
+    addresses: RwLock<()>,
     before_snapshot: Mutex<Option<SnapshotHook>>,
     opening: Opening,
 }
@@ -157,7 +159,7 @@ impl Pool {
     }
 
     /// Makes the files at and below `top` contiguous; or, without one, frees whole chunks.
-    /// `progress` is as for a scrub. Until it ends, closing and a second call give `EBUSY`.
+    /// `progress` is as for a scrub. It excludes closing, sending and a second call, with `EBUSY`.
     pub fn defrag(
         &self,
         top: Option<Node>,
@@ -167,6 +169,7 @@ impl Pool {
         require(!Transaction::is_running(), Errno::EDEADLK)?;
         // It holds pages that no log knows of.
         let _loan = Loan::new(self)?;
+        let _moving = self.shared.addresses.try_write().ok_or(Errno::EBUSY)?;
         defrag::defrag(self.engine(), top, progress)
     }
 

@@ -219,6 +219,7 @@ impl Survey {
             quota_work: Default::default(),
             quota_paths: Default::default(),
             receiving: Default::default(),
+            addresses: Default::default(),
             opening,
         };
         let pool = Pool { shared: Arc::new(shared), role: Role::Caller };

@@ -4,7 +4,7 @@ use crate::error::{Errno, Result, require};
 use crate::format::{Fact, feature};
 use crate::fs::names::require_name;
 use crate::service::{catalog, snapshot};
-use crate::{Pool, SnapshotInfo};
+use crate::{Identity, Pool, SnapshotInfo};
 
 impl Pool {
     /// Takes a snapshot. Fails with `EBUSY` while a writable map exists.
@@ -13,8 +13,8 @@ impl Pool {
     }
 
     /// The same for a caller who is not the owner. `EPERM` unless it is in a group that may.
-    pub fn create_snapshot_as(&self, name: &[u8], is_member: impl Fn(u32) -> bool) -> Result<()> {
-        let group = self.snapshot_groups()?.into_iter().find(|&group| is_member(group));
+    pub fn create_snapshot_as(&self, name: &[u8], caller: &Identity) -> Result<()> {
+        let group = self.snapshot_groups()?.into_iter().find(|&group| caller.is_member(group));
         self.take_snapshot(name, Some(group.ok_or(Errno::EPERM)?))
     }
 
@@ -39,9 +39,9 @@ impl Pool {
 
     /// The same for a caller who is not the owner. `EPERM` unless a group of its has taken the
     /// snapshot, and still may take them.
-    pub fn delete_snapshot_as(&self, name: &[u8], is_member: impl Fn(u32) -> bool) -> Result<()> {
+    pub fn delete_snapshot_as(&self, name: &[u8], caller: &Identity) -> Result<()> {
         let mut groups = self.snapshot_groups()?;
-        groups.retain(|&group| is_member(group));
+        groups.retain(|&group| caller.is_member(group));
         require(!groups.is_empty(), Errno::EPERM)?;
         Ok(snapshot::delete(self.engine(), name, Some(&groups))?)
     }

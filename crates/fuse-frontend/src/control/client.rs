@@ -1,11 +1,11 @@
 //! The caller's end of the control channel.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::mount::MsFlags;
@@ -13,9 +13,10 @@ use pmfs_core::{DefragReport, Escaped, Info, Node, ScrubReport, SnapshotInfo, Sp
 use pmfs_core::{Device, Growth, RemirrorReport, ReplaceReport, Replacement};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request, ServerStatus};
+use super::protocol::{CALL, FRAME, JobStatus, MORE, Refusal, Remount, Request, ServerStatus};
 use crate::mount::table;
 
+/// Polls come ever more slowly, up to this.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Each of the server's threads can stop only after a request, so a restart waits for these.
 const RESTART_POLL_INTERVAL: Duration = Duration::from_micros(200);
@@ -23,30 +24,56 @@ const RESTART_POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// A connection to whoever serves a mount.
 ///
 /// Any user may ask for [`info`](Self::info), [`space`](Self::space), [`server`](Self::server) and
-/// [`snapshots`](Self::snapshots). The rest fails with `EPERM` unless the caller is root or the
-/// user who mounted the pool. Errors carry the errno that the pool gave.
+/// [`snapshots`](Self::snapshots), and [some groups](Self::allow_snapshots) may take snapshots. The
+/// rest fails with `EPERM` unless the caller is root or the user who mounted the pool. Errors carry
+/// the errno that the pool gave, or a message.
 #[derive(Debug)]
 pub struct Control {
     root: File,
+    point: PathBuf,
     /// An answer may take several ioctls, which must not mix with another thread's.
     turn: parking_lot::Mutex<()>,
 }
 
 impl Control {
-    /// Connects to the mount at `mount_point`; `InvalidInput` if no pool is mounted just there.
-    pub fn open(mount_point: impl AsRef<Path>) -> io::Result<Self> {
-        let path = mount_point.as_ref();
-        let root = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
-        let metadata = root.metadata()?;
-        let is_pmfs = table::read()?.iter().any(|m| m.device == metadata.dev() && m.is_pmfs());
-        if !is_pmfs || metadata.ino() != Node::ROOT.ino {
-            let path = Escaped(path.as_os_str().as_bytes());
-            let message = format!(
-                "{path} is not where a pmfs pool is mounted; \"findmnt -t fuse.pmfs\" lists the mounts"
-            );
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+    /// Connects to the mount that `path` is on. `InvalidInput` if that is no pool's, or if the
+    /// pool's root is out of reach, as in a container that was given one directory.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        let device = path.metadata()?.dev();
+        let mut points: Vec<_> = table::read()?
+            .into_iter()
+            .filter(|it| it.device == device && it.is_pmfs())
+            .map(|it| it.path)
+            .collect();
+        let reason = match points.is_empty() {
+            true => {
+                "is not where a pmfs pool is mounted; \"findmnt -t fuse.pmfs\" lists the mounts"
+            }
+            false => "is in a pool whose root is not mounted here; run this where it is",
+        };
+        points.insert(0, path.into());
+        let is_root = |found: Metadata| (found.dev(), found.ino()) == (device, Node::ROOT.ino);
+        match points
+            .iter()
+            .find(|point| point.metadata().is_ok_and(is_root))
+            .filter(|_| points.len() > 1)
+        {
+            Some(point) => Ok(Self {
+                root: File::open(point)?,
+                point: point.canonicalize()?,
+                turn: Default::default(),
+            }),
+            None => {
+                let message = format!("{} {reason}", Escaped(path.as_os_str().as_bytes()));
+                Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+            }
         }
-        Ok(Self { root, turn: Default::default() })
+    }
+
+    /// Where the pool's root is mounted.
+    pub fn mount_point(&self) -> &Path {
+        &self.point
     }
 
     /// The pool's identity, members, durability and counters.
@@ -101,6 +128,44 @@ impl Control {
         self.call(&Request::DeleteSnapshot(name.to_vec()))
     }
 
+    /// The file data that deleting all of these snapshots would free.
+    pub fn bytes_freed_with(&self, names: &[&[u8]]) -> io::Result<u64> {
+        let all = self.snapshots()?;
+        let number = |name: &&[u8]| all.iter().position(|snapshot| snapshot.name == *name);
+        let numbers = names.iter().map(number).collect::<Option<Vec<_>>>();
+        let mut chosen = vec![0_u64; all.len().div_ceil(64)];
+        for number in numbers.ok_or(io::Error::from_raw_os_error(libc::ENOENT))? {
+            chosen[number / 64] |= 1 << (number % 64);
+        }
+        self.call(&Request::BytesFreedWith(chosen))
+    }
+
+    /// Lets a group take snapshots and delete those that it took, or ends that.
+    pub fn allow_snapshots(&self, group: u32, is_allowed: bool) -> io::Result<()> {
+        self.call(&Request::AllowSnapshots { group, is_allowed })
+    }
+
+    /// The groups that may.
+    pub fn snapshot_groups(&self) -> io::Result<Vec<u32>> {
+        self.call(&Request::SnapshotGroups)
+    }
+
+    /// Limits a tree, or changes its limits. `progress` gets the files counted and their total.
+    pub fn set_quota(
+        &self,
+        dir: Node,
+        bytes: u64,
+        files: Option<u64>,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<()> {
+        self.run_job(&Request::StartQuota { ino: dir.ino, bytes, files }, progress)
+    }
+
+    /// Lifts a directory's limit. `ENODATA` if it has none of its own.
+    pub fn remove_quota(&self, dir: Node) -> io::Result<()> {
+        self.call(&Request::RemoveQuota(dir.ino))
+    }
+
     /// Verifies and repairs the whole pool; `EBUSY` while it is scrubbed or defragmented.
     ///
     /// `progress(done_bytes, total_bytes)` returns false to cancel, which gives `ECANCELED`. The
@@ -119,10 +184,10 @@ impl Control {
         self.run_job(&Request::StartDefrag(top.map(|top| top.ino)), progress)
     }
 
-    /// Lengthens members, or adds some. Like the next two, it excludes every other job.
+    /// Lengthens members, or adds some. Like the next two, it excludes a scrub and a defrag.
     pub fn grow(&self, growth: &Growth) -> io::Result<()> {
         growth.add.iter().try_for_each(|device| self.require_outside(device))?;
-        self.change_devices(&Request::StartGrow(growth.try_into()?), &mut |_, _| true)
+        self.run_explained(&Request::StartGrow(growth.try_into()?), &mut |_, _| true)
     }
 
     /// Moves a member to another device. It is cancelled like a scrub.
@@ -132,7 +197,7 @@ impl Control {
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> io::Result<ReplaceReport> {
         self.require_outside(&replacement.new)?;
-        self.change_devices(&Request::StartReplace(replacement.try_into()?), progress)
+        self.run_explained(&Request::StartReplace(replacement.try_into()?), progress)
     }
 
     /// Moves second copies off the devices that have the first.
@@ -140,7 +205,7 @@ impl Control {
         &self,
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> io::Result<RemirrorReport> {
-        self.change_devices(&Request::StartRemirror, progress)
+        self.run_explained(&Request::StartRemirror, progress)
     }
 
     fn require_outside(&self, device: &Device) -> io::Result<()> {
@@ -153,12 +218,18 @@ impl Control {
         Ok(())
     }
 
-    fn change_devices<R: DeserializeOwned>(
+    /// For a job that says in words why it failed.
+    pub(super) fn run_explained<R: DeserializeOwned>(
         &self,
         start: &Request,
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> io::Result<R> {
-        let explain = |error: io::Error| {
+        self.start_job(start)?;
+        Ok(self.await_job::<Result<R, Refusal>>(progress)??)
+    }
+
+    pub(super) fn start_job(&self, start: &Request) -> io::Result<()> {
+        self.call(start).map_err(|error| {
             let reason = match error.raw_os_error() {
                 Some(libc::EBUSY) => "the mount is busy with another job, such as a scrub",
                 Some(libc::EINVAL) => "the mount's server is too old for that; mount again",
@@ -169,10 +240,7 @@ impl Control {
                 _ => return error,
             };
             io::Error::new(error.kind(), reason)
-        };
-        self.run_job::<Result<R, String>>(start, progress)
-            .map_err(explain)?
-            .map_err(io::Error::other)
+        })
     }
 
     fn run_job<R: DeserializeOwned>(
@@ -181,29 +249,38 @@ impl Control {
         progress: &mut dyn FnMut(u64, u64) -> bool,
     ) -> io::Result<R> {
         self.call::<()>(start)?;
+        self.await_job(progress)
+    }
+
+    pub(super) fn await_job<R: DeserializeOwned>(
+        &self,
+        progress: &mut dyn FnMut(u64, u64) -> bool,
+    ) -> io::Result<R> {
+        let mut interval = RESTART_POLL_INTERVAL;
         loop {
-            let status = self.call(&Request::PollJob).map_err(|error| match error.raw_os_error() {
-                Some(libc::ESRCH) => io::Error::other("the mount's server has died meanwhile"),
-                _ => error,
-            });
-            match status? {
+            match self.call(&Request::PollJob)? {
                 JobStatus::Finished(report) => return Ok(report),
                 JobStatus::Running { done, total } if progress(done, total) => {
-                    std::thread::sleep(POLL_INTERVAL);
+                    std::thread::sleep(interval);
+                    interval = POLL_INTERVAL.min(2 * interval);
                 }
                 JobStatus::Running { .. } => {
-                    self.call::<()>(&Request::CancelJob)?;
-                    return Err(io::Error::from_raw_os_error(libc::ECANCELED));
+                    return Err(self.give_up(io::Error::from_raw_os_error(libc::ECANCELED)));
                 }
             }
         }
+    }
+
+    /// Cancels this thread's job because of `error`.
+    pub(super) fn give_up(&self, error: io::Error) -> io::Error {
+        self.call::<()>(&Request::CancelJob).err().unwrap_or(error)
     }
 
     pub(crate) fn remount(&self, flags: MsFlags) -> io::Result<()> {
         self.call(&Request::Remount(Remount::new(flags)))
     }
 
-    fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+    pub(super) fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
         let mut answer = serde_json::from_slice(&self.fetch(request)?);
         // A restart has cut a long answer short. Only a request that changes nothing has one.
         if answer.as_ref().is_err_and(serde_json::Error::is_eof) && request.is_public() {
@@ -233,10 +310,19 @@ impl Control {
     }
 
     #[allow(unsafe_code)]
-    fn exchange<'a>(&self, command: u32, frame: &'a mut [u8; FRAME]) -> io::Result<&'a [u8]> {
+    pub(super) fn exchange<'a>(
+        &self,
+        command: u32,
+        frame: &'a mut [u8; FRAME],
+    ) -> io::Result<&'a [u8]> {
         // SAFETY: on FUSE the kernel touches just the bytes that `command` encodes: one frame.
         let len = unsafe { libc::ioctl(self.root.as_raw_fd(), command as _, frame.as_mut_ptr()) };
-        let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+        let len = usize::try_from(len).map_err(|_| match io::Error::last_os_error() {
+            error if error.raw_os_error() == Some(libc::ESRCH) => {
+                io::Error::other("the mount's server has died meanwhile")
+            }
+            error => error,
+        })?;
         frame.get(..len).ok_or_else(|| io::Error::from_raw_os_error(libc::EPROTO))
     }
 }

@@ -1,5 +1,8 @@
 //! Long work on a thread of its own, so that no request has to wait for it.
 
+use std::collections::HashMap;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -8,9 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use pmfs_core::{Errno, Result};
 use serde::Serialize;
-use serde_json::Value;
 
-use super::protocol::JobStatus;
+use super::protocol::{JobStatus, json};
 use crate::adapter::Caller;
 
 /// How often the work looks whether its owner is still there.
@@ -18,10 +20,86 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// An owner that `/proc` does not show is taken for dead when it has not asked for this long.
 const SILENCE: Duration = Duration::from_secs(10);
 
+/// A thread that serves requests waits no longer than this for a job's stream.
+const STREAM_PATIENCE: Duration = Duration::from_millis(20);
+
+/// Takes the work's progress, and tells whether to go on.
+pub type Report<'a> = &'a mut dyn FnMut(u64, u64) -> bool;
+
+/// The jobs that run, by the threads of their owners.
+#[derive(Default)]
+pub struct Jobs(HashMap<u32, Job>);
+
+/// What may run beside a job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Company {
+    /// It goes over the devices, as only one job at a time does.
+    NoOtherUpkeep,
+    Any,
+}
+
+impl Jobs {
+    /// `work` gets the job's end of its stream. `EBUSY` if the owner has a job, or one is in the way.
+    pub fn start<R: Serialize>(
+        &mut self,
+        owner: Caller,
+        company: Company,
+        work: impl FnOnce(UnixStream, Report<'_>) -> Result<R> + Send + 'static,
+    ) -> Result<()> {
+        let clashes = |job: &Job| [job.company, company] == [Company::NoOtherUpkeep; 2];
+        if !self.is_idle() && (self.0.contains_key(&owner.thread) || self.0.values().any(clashes)) {
+            return Err(Errno(libc::EBUSY));
+        }
+        self.0.insert(
+            owner.thread,
+            Job::start(owner, company, work).map_err(|_| Errno(libc::EAGAIN))?,
+        );
+        Ok(())
+    }
+
+    /// Ends the jobs whose owners have gone, and tells whether that were all.
+    pub fn is_idle(&mut self) -> bool {
+        self.0.retain(|_, job| !job.progress.is_abandoned());
+        self.0.is_empty()
+    }
+
+    /// The JSON of a [`JobStatus`]. It gives the outcome once.
+    pub fn poll(&mut self, owner: Caller) -> Result<Vec<u8>> {
+        let job = self.of(owner)?;
+        let Some(thread) = job.thread.take_if(|thread| thread.is_finished()) else {
+            let (done, total) = self.progress(owner)?;
+            return json(JobStatus::<()>::Running { done, total });
+        };
+        self.take(owner);
+        thread.join().unwrap_or(Err(Errno(libc::EIO)))
+    }
+
+    pub fn progress(&mut self, owner: Caller) -> Result<(u64, u64)> {
+        self.of(owner)
+            .map(|job| (job.progress.done.load(Relaxed), job.progress.total.load(Relaxed)))
+    }
+
+    pub fn stream(&mut self, owner: Caller) -> Result<Arc<UnixStream>> {
+        self.of(owner).map(|job| Arc::clone(&job.stream))
+    }
+
+    pub fn take(&mut self, owner: Caller) -> Option<Job> {
+        self.0.remove(&owner.thread)
+    }
+
+    fn of(&mut self, caller: Caller) -> Result<&mut Job> {
+        let job = self.0.get_mut(&caller.thread).ok_or(Errno(libc::ESRCH))?;
+        *job.progress.asked_at.lock() = Instant::now();
+        Ok(job)
+    }
+}
+
 /// Dropping it cancels the work and waits for it to stop. The death of its owner cancels it too.
 pub struct Job {
     progress: Arc<Progress>,
-    thread: Option<JoinHandle<Result<Value>>>,
+    company: Company,
+    stream: Arc<UnixStream>,
+    thread: Option<JoinHandle<Result<Vec<u8>>>>,
 }
 
 struct Progress {
@@ -40,27 +118,21 @@ impl Progress {
 }
 
 impl Job {
-    pub fn belongs_to(&self, caller: Caller) -> bool {
-        self.progress.owner.thread == caller.thread
-    }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.progress.is_abandoned()
-    }
-
-    /// `work` gets a function that takes its progress, and tells whether to go on.
-    pub fn start<R: Serialize>(
-        name: &str,
+    fn start<R: Serialize>(
         owner: Caller,
-        work: impl FnOnce(&mut dyn FnMut(u64, u64) -> bool) -> Result<R> + Send + 'static,
-    ) -> Result<Self> {
+        company: Company,
+        work: impl FnOnce(UnixStream, Report<'_>) -> Result<R> + Send + 'static,
+    ) -> std::io::Result<Self> {
+        let (stream, far_end) = UnixStream::pair()?;
+        stream.set_read_timeout(Some(STREAM_PATIENCE))?;
+        stream.set_write_timeout(Some(STREAM_PATIENCE))?;
         let (done, total, cancelled) = Default::default();
         let progress =
             Arc::new(Progress { owner, asked_at: Instant::now().into(), done, total, cancelled });
         let shared = Arc::clone(&progress);
         let run = move || {
             let mut looked_at = Instant::now();
-            let report = work(&mut |done, total| {
+            let report = work(far_end, &mut |done, total| {
                 if looked_at.elapsed() > INTERVAL {
                     looked_at = Instant::now();
                     shared.cancelled.fetch_or(shared.is_abandoned(), Relaxed);
@@ -69,28 +141,17 @@ impl Job {
                 shared.done.store(done, Relaxed);
                 !shared.cancelled.load(Relaxed)
             })?;
-            serde_json::to_value(report).map_err(|_| Errno(libc::EIO))
+            json(JobStatus::Finished(report))
         };
-        let thread = thread::Builder::new().name(name.into()).spawn(run);
-        Ok(Self { progress, thread: Some(thread.map_err(|_| Errno(libc::EAGAIN))?) })
-    }
-
-    /// Gives the outcome once.
-    pub fn poll(&mut self) -> Result<JobStatus<Value>> {
-        *self.progress.asked_at.lock() = Instant::now();
-        match self.thread.take_if(|thread| thread.is_finished()) {
-            Some(thread) => thread.join().unwrap_or(Err(Errno(libc::EIO))).map(JobStatus::Finished),
-            None => Ok(JobStatus::Running {
-                done: self.progress.done.load(Relaxed),
-                total: self.progress.total.load(Relaxed),
-            }),
-        }
+        let thread = Some(thread::Builder::new().name("pmfs-job".into()).spawn(run)?);
+        Ok(Self { progress, company, stream: stream.into(), thread })
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
         self.progress.cancelled.store(true, Relaxed);
+        let _ = self.stream.shutdown(Shutdown::Both);
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }

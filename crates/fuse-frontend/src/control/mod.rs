@@ -4,6 +4,7 @@
 //! mount namespace that sees the mount, and tells the daemon who is calling. The reports are
 //! `pmfs-core`'s own types and change with that crate's version.
 
+mod backups;
 mod client;
 mod devices;
 mod job;

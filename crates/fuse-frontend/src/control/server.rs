@@ -1,15 +1,21 @@
 //! The daemon's end of the control channel. A caller is a thread, which finishes one call before the next.
 
 use std::collections::{HashMap, VecDeque};
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pmfs::server::ledger::ticket;
-use pmfs_core::{Errno, Escaped, Info, Node, Pool, PoolError, Result};
+use pmfs_core::{Errno, Escaped, Identity, Info, Node, Pool, PoolError, Result};
 use serde::Serialize;
 
-use super::job::Job;
-use super::protocol::{CALL, FRAME, JobStatus, MORE, Remount, Request, ServerStatus};
+use super::job::{Company, Jobs, Report};
+use super::protocol::{
+    CALL, FRAME, MORE, PULL, PUSH, Refusal, Remount, Request, ServerStatus, json,
+};
 use crate::adapter::{AccessTimes, Caller, MappedStores};
 use crate::mount::Succession;
 use crate::view::Invalidator;
@@ -26,7 +32,7 @@ pub struct Server {
     owner: u32,
     /// What each caller has yet to fetch of its last answer.
     unread: Mutex<HashMap<Caller, VecDeque<u8>>>,
-    job: Mutex<Option<Job>>,
+    jobs: Mutex<Jobs>,
 }
 
 impl Server {
@@ -46,7 +52,7 @@ impl Server {
             succession,
             owner,
             unread: Mutex::default(),
-            job: Mutex::default(),
+            jobs: Mutex::default(),
         }
     }
 
@@ -58,15 +64,18 @@ impl Server {
 
     /// Returns the next frame of the answer.
     pub fn ioctl(&self, caller: Caller, command: u32, input: &[u8]) -> Result<Vec<u8>> {
-        let uid = caller.uid;
         let mut answer = match command {
             CALL => {
                 let request: Request =
                     serde_json::from_slice(input).map_err(|_| Errno(libc::EINVAL))?;
-                if !request.is_public() && uid != Some(0) && uid != Some(self.owner) {
-                    return Err(Errno(libc::EPERM));
-                }
-                self.answer(caller, request)?.into()
+                let member = self.admit(caller, &request)?;
+                self.answer(caller, member, request)?.into()
+            }
+            PULL | PUSH if !self.is_operator(caller) => return Err(Errno(libc::EPERM)),
+            PULL | PUSH => {
+                let stream = self.jobs.lock().stream(caller)?;
+                let moved = if command == PULL { pull(&stream) } else { push(&stream, input) };
+                return moved.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::EINVAL)));
             }
             MORE => self.unread.lock().remove(&caller).unwrap_or_default(),
             _ => return Err(Errno(libc::ENOTTY)),
@@ -82,9 +91,29 @@ impl Server {
         Ok(frame)
     }
 
-    fn answer(&self, caller: Caller, request: Request) -> Result<Vec<u8>> {
+    fn is_operator(&self, caller: Caller) -> bool {
+        caller.uid.is_some_and(|uid| uid == 0 || uid == self.owner)
+    }
+
+    /// Gives the caller's identity, if it has only a group's right to ask.
+    fn admit(&self, caller: Caller, request: &Request) -> Result<Option<Identity>> {
+        if request.is_public() || self.is_operator(caller) {
+            return Ok(None);
+        }
+        let groups = if request.is_delegable() { self.pool.snapshot_groups()? } else { Vec::new() };
+        let identity = caller.credentials().map(|credentials| credentials.identity);
+        let member = identity.filter(|it| groups.iter().any(|&group| it.is_member(group)));
+        member.map(Some).ok_or(Errno(libc::EPERM))
+    }
+
+    fn answer(
+        &self,
+        caller: Caller,
+        member: Option<Identity>,
+        request: Request,
+    ) -> Result<Vec<u8>> {
         match request {
-            Request::Info => json(self.info()),
+            Request::Info => json(self.info(caller)),
             Request::Space => json(self.pool.space()),
             Request::Usage => json(self.pool.usage()?),
             Request::Snapshots => json(self.pool.snapshots()),
@@ -94,23 +123,70 @@ impl Server {
                 json(())
             }
             Request::CreateSnapshot(name) => {
-                self.pool.create_snapshot(&name)?;
+                match member {
+                    Some(member) => self.pool.create_snapshot_as(&name, &member)?,
+                    None => self.pool.create_snapshot(&name)?,
+                }
                 log::info!("took snapshot {}", Escaped(&name));
                 json(())
             }
             Request::DeleteSnapshot(name) => {
-                self.pool.delete_snapshot(&name)?;
+                match member {
+                    Some(member) => self.pool.delete_snapshot_as(&name, &member)?,
+                    None => self.pool.delete_snapshot(&name)?,
+                }
                 log::info!("deleted snapshot {}", Escaped(&name));
                 json(())
             }
-            Request::StartScrub => self.start_job(|pool| {
-                Job::start("pmfs-scrub", caller, move |progress| pool.scrub(progress))
-            }),
-            Request::StartDefrag(top) => self.start_job(|pool| {
-                Job::start("pmfs-defrag", caller, move |progress| {
-                    pool.defrag(top.map(Node::any), progress)
+            Request::BytesFreedWith(chosen) => {
+                let is_chosen =
+                    |at: &usize| chosen.get(at / 64).is_some_and(|word| word >> (at % 64) & 1 == 1);
+                let all = self.pool.snapshots();
+                let names: Vec<_> =
+                    (0..all.len()).filter(is_chosen).map(|at| &all[at].name[..]).collect();
+                json(self.pool.bytes_freed_with(&names)?)
+            }
+            Request::SnapshotGroups => json(self.pool.snapshot_groups()?),
+            Request::AllowSnapshots { group, is_allowed } => {
+                json(self.pool.allow_snapshots(group, is_allowed)?)
+            }
+            Request::StartQuota { ino, bytes, files } => {
+                self.start_job(caller, Company::Any, move |pool, _, report| {
+                    pool.set_quota(Node::any(ino), bytes, files, &mut |done, all| {
+                        _ = report(done, all)
+                    })
                 })
+            }
+            Request::RemoveQuota(ino) => json(self.pool.remove_quota(Node::any(ino))?),
+            Request::ResumeToken => json(self.pool.resume_token()?),
+            Request::StartDiff { old, new } => {
+                self.back_up(caller, move |pool, _, report| pool.diff(&old, new.as_deref(), report))
+            }
+            Request::StartRestore { snapshot, path } => {
+                self.back_up(caller, move |pool, _, report| {
+                    pool.restore(&snapshot, path.as_bytes(), report)?;
+                    log::info!("restored {} from {}", Escaped(path.as_bytes()), Escaped(&snapshot));
+                    Ok(())
+                })
+            }
+            Request::StartSend(options) => self.back_up(caller, move |pool, mut out, report| {
+                pool.send(&options, &mut out, report)
             }),
+            Request::StartReceive => self.back_up(caller, |pool, mut input, report| {
+                let received = pool.receive(&mut input, report);
+                received.inspect(|it| log::info!("received snapshot {}", Escaped(&it.snapshot)))
+            }),
+            Request::StartAbortingReceive => {
+                self.back_up(caller, |pool, _, _| pool.abort_receive())
+            }
+            Request::StartScrub => {
+                self.start_job(caller, Company::NoOtherUpkeep, |pool, _, report| pool.scrub(report))
+            }
+            Request::StartDefrag(top) => {
+                self.start_job(caller, Company::NoOtherUpkeep, move |pool, _, report| {
+                    pool.defrag(top.map(Node::any), report)
+                })
+            }
             Request::StartGrow(_) | Request::StartReplace(_) if !caller.sees_the_same_files() => {
                 Err(Errno(libc::EXDEV))
             }
@@ -125,9 +201,12 @@ impl Server {
             Request::StartRemirror => {
                 self.change_devices(caller, "been remirrored", Pool::remirror)
             }
-            Request::PollJob => json(self.poll_job(caller)?),
+            Request::PollJob => self.jobs.lock().poll(caller),
+            Request::JobProgress => json(self.jobs.lock().progress(caller)?),
             Request::CancelJob => {
-                self.cancel_job(caller);
+                // Waiting for it to stop holds nobody else up.
+                let cancelled = self.jobs.lock().take(caller);
+                drop(cancelled);
                 json(())
             }
             Request::Remount(remount) => json(self.remount(&remount)?),
@@ -143,8 +222,8 @@ impl Server {
 
     fn restart(&self) -> Result<()> {
         let succession = self.succession.as_ref().ok_or(Errno(libc::EOPNOTSUPP))?;
-        let mut running = self.job.lock();
-        if running.take_if(|job| job.is_abandoned()).is_none() && running.is_some() {
+        let mut jobs = self.jobs.lock();
+        if !jobs.is_idle() {
             return Err(Errno(libc::EBUSY));
         }
         succession.restarts.request();
@@ -164,56 +243,62 @@ impl Server {
         Ok(())
     }
 
-    fn info(&self) -> Info {
+    fn info(&self, caller: Caller) -> Info {
         let mut info = self.pool.info();
+        let with_paths = self.is_operator(caller).then(|| info.quotas.clone());
         info.make_portable();
-        info
+        Info { quotas: with_paths.unwrap_or(info.quotas), ..info }
     }
 
-    fn start_job(&self, start: impl FnOnce(Pool) -> Result<Job>) -> Result<Vec<u8>> {
-        let mut running = self.job.lock();
-        drop(running.take_if(|job| job.is_abandoned()));
-        if running.is_some() || self.status().is_restarting {
+    fn start_job<R: Serialize>(
+        &self,
+        caller: Caller,
+        company: Company,
+        work: impl FnOnce(&Pool, UnixStream, Report<'_>) -> Result<R> + Send + 'static,
+    ) -> Result<Vec<u8>> {
+        let (mut jobs, pool) = (self.jobs.lock(), self.pool.clone());
+        if self.status().is_restarting {
             return Err(Errno(libc::EBUSY));
         }
-        *running = Some(start(self.pool.clone())?);
-        json(())
+        json(jobs.start(caller, company, move |stream, report| work(&pool, stream, report))?)
+    }
+
+    fn back_up<R: Serialize>(
+        &self,
+        caller: Caller,
+        work: impl FnOnce(&Pool, UnixStream, Report<'_>) -> Result<R, PoolError> + Send + 'static,
+    ) -> Result<Vec<u8>> {
+        self.start_job(caller, Company::Any, |pool, stream, report| {
+            Ok(work(pool, stream, report).map_err(Refusal::from))
+        })
     }
 
     fn change_devices<R: Serialize>(
         &self,
         caller: Caller,
         deed: &'static str,
-        work: impl FnOnce(&Pool, &mut dyn FnMut(u64, u64) -> bool) -> Result<R, PoolError>
-        + Send
-        + 'static,
+        work: impl FnOnce(&Pool, Report<'_>) -> Result<R, PoolError> + Send + 'static,
     ) -> Result<Vec<u8>> {
-        self.start_job(|pool| {
-            Job::start("pmfs-devices", caller, move |progress| {
-                let outcome = work(&pool, progress).inspect(|_| log::info!("the pool has {deed}"));
-                Ok(outcome.map_err(|error| error.to_string()))
-            })
+        self.start_job(caller, Company::NoOtherUpkeep, move |pool, _, report| {
+            let outcome = work(pool, report).inspect(|_| log::info!("the pool has {deed}"));
+            Ok(outcome.map_err(Refusal::from))
         })
-    }
-
-    fn poll_job(&self, caller: Caller) -> Result<JobStatus<serde_json::Value>> {
-        let mut running = self.job.lock();
-        let status = match &mut *running {
-            Some(job) if job.belongs_to(caller) => job.poll(),
-            _ => return Err(Errno(libc::ESRCH)),
-        };
-        if !matches!(status, Ok(JobStatus::Running { .. })) {
-            *running = None;
-        }
-        status
-    }
-
-    fn cancel_job(&self, caller: Caller) {
-        let cancelled = self.job.lock().take_if(|job| job.belongs_to(caller));
-        drop(cancelled);
     }
 }
 
-fn json(value: impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(&value).map_err(|_| Errno(libc::EIO))
+fn pull(mut stream: &UnixStream) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; FRAME];
+    let len = stream.read(&mut bytes)?;
+    bytes.truncate(len);
+    Ok(bytes)
+}
+
+/// A socket takes so few bytes all at once, or not at all.
+fn push(mut stream: &UnixStream, frame: &[u8]) -> io::Result<Vec<u8>> {
+    let counted = |(len, rest): (&[u8; 2], _)| <[u8]>::get(rest, ..u16::from_le_bytes(*len).into());
+    match frame.split_first_chunk().and_then(counted).ok_or(io::ErrorKind::InvalidInput)? {
+        [] => stream.shutdown(Shutdown::Write)?,
+        bytes => stream.write_all(bytes)?,
+    }
+    Ok(Vec::new())
 }

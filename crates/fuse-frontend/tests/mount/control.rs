@@ -99,13 +99,12 @@ fn other_users_may_look_but_not_manage_or_read_what_was_private() {
 }
 
 #[test]
-fn only_the_root_of_a_mount_takes_commands() {
+fn any_path_on_a_mount_leads_to_it_and_no_other_does() {
     require!(fuse);
     let rig = Rig::mounted();
     fs::create_dir(rig.path("dir")).unwrap();
-    for path in [&rig.path("dir"), rig.dir.path()] {
-        assert_eq!(Control::open(path).unwrap_err().kind(), ErrorKind::InvalidInput);
-    }
+    assert_eq!(Control::open(rig.path("dir")).unwrap().mount_point(), rig.root);
+    assert_eq!(Control::open(rig.dir.path()).unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 #[test]

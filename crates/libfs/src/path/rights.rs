@@ -3,7 +3,7 @@
 //! For the process that has the pool open, every one of them passes at once.
 
 use libc::{EACCES, EEXIST, ENOENT, EPERM, EROFS, S_ISGID, S_ISUID, S_ISVTX, S_IXGRP};
-use pmfs_core::{Errno, Kind, NewInode, Node, Pool, Rename, Result, Stat, WriteFlags};
+use pmfs_core::{Errno, Identity, Kind, NewInode, Node, Pool, Rename, Result, Stat, WriteFlags};
 
 use super::{Entry, Paths, Scope};
 use crate::server::ledger::ticket;
@@ -71,6 +71,21 @@ impl<S: Scope> Paths<'_, S> {
     pub fn as_operator(&self) -> Result<&Pool> {
         self.check(|client| require([0, client.rules.owner].contains(&client.uid()), EPERM))?;
         Ok(&self.context.pool)
+    }
+
+    /// Whoever is no operator needs a group that may take snapshots.
+    pub fn change_snapshots(
+        &self,
+        name: &[u8],
+        as_operator: fn(&Pool, &[u8]) -> Result<()>,
+        as_member: fn(&Pool, &[u8], &Identity) -> Result<()>,
+    ) -> Result<()> {
+        self.require_writable()?;
+        let pool = &self.context.pool;
+        match self.context.client.as_deref().filter(|_| self.as_operator().is_err()) {
+            Some(client) => as_member(pool, name, &client.credentials.identity),
+            None => as_operator(pool, name),
+        }
     }
 
     pub fn require_owner(&self, file: &Stat) -> Result<()> {

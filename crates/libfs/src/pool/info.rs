@@ -118,6 +118,10 @@ pub struct Counters {
     pub operations: u64,
     /// Transactions committed.
     pub transactions: u64,
+    /// Bytes read from files, other than through maps.
+    pub bytes_read: u64,
+    /// Bytes written to files, other than through direct maps.
+    pub bytes_written: u64,
     /// Logs that the cleaner rewrote.
     pub logs_cleaned: u64,
     /// Repairs of metadata from its mirror.
@@ -232,6 +236,8 @@ impl Pmfs {
             counters: Counters {
                 operations: info.counters.operations,
                 transactions: info.counters.transactions,
+                bytes_read: info.counters.bytes_read,
+                bytes_written: info.counters.bytes_written,
                 logs_cleaned: info.counters.logs_cleaned,
                 metadata_repairs: info.counters.metadata_repairs,
                 data_repairs: info.counters.data_repairs,
@@ -246,7 +252,7 @@ impl Pmfs {
         }
     }
 
-    /// How full the pool is. If it is out of reach, every figure is zero.
+    /// How full the pool is; or the quota, if this handle's directory is under one. If it is out of reach, every figure is zero.
     pub fn space(&self) -> Space {
         let pmfs_core::Space { total_bytes, free_bytes, available_bytes, inodes, free_inodes } =
             self.call(calls::Space {}).unwrap_or_default();

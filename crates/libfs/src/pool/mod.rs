@@ -1,11 +1,13 @@
 //! Pools as a whole: making, opening, describing and looking after them.
 
+mod backup;
 mod defrag;
 mod emulation;
 mod format;
 mod info;
 mod members;
 mod options;
+mod quota;
 mod scrub;
 mod snapshot;
 
@@ -21,12 +23,14 @@ use crate::context::{Context, User};
 use crate::locks::Locks;
 use crate::route::{Route, Shards, Way};
 use crate::{File, OpenOptions};
+pub use backup::{Change, ChangeKind, ReceiveReport, SendOptions, SendReport};
 pub use defrag::DefragReport;
 pub use emulation::Emulation;
 pub use format::{FormatOptions, Protection};
 pub use info::{Counters, DeviceInfo, Durability, Info, Space, Usage};
 pub use members::{GrowOptions, RemirrorReport, ReplaceOptions, ReplaceReport};
 pub use options::PoolOptions;
+pub use quota::Quota;
 pub use scrub::{DamagedFile, ScrubReport};
 pub use snapshot::Snapshot;
 

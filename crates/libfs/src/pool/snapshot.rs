@@ -55,6 +55,23 @@ impl Pmfs {
         self.call(Snapshots {}).unwrap_or_default().into_iter().map(describe).collect()
     }
 
+    /// The file data that deleting all of these snapshots would free. That may be more than the sum
+    /// of what each holds alone.
+    pub fn bytes_freed_with(&self, snapshots: &[impl AsRef<OsStr>]) -> io::Result<u64> {
+        let names: Vec<_> = snapshots.iter().map(|name| name.as_ref().as_bytes()).collect();
+        Ok(self.context("weighing snapshots")?.pool.bytes_freed_with(&names)?)
+    }
+
+    /// Lets a group's members take snapshots on a mount and delete those that it took, or ends that.
+    pub fn allow_snapshots(&self, gid: u32, is_allowed: bool) -> io::Result<()> {
+        Ok(self.context("delegating snapshots")?.pool.allow_snapshots(gid, is_allowed)?)
+    }
+
+    /// The groups that may.
+    pub fn snapshot_groups(&self) -> io::Result<Vec<u32>> {
+        Ok(self.context("delegating snapshots")?.pool.snapshot_groups()?)
+    }
+
     /// Takes a closed pool back to a snapshot, discarding every change since.
     ///
     /// The snapshot stays. Newer ones must be deleted first. `source` is as for [`Pmfs::open`].

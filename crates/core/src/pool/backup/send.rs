@@ -58,6 +58,9 @@ impl Pool {
             refuse!(Invalid, "the base is the snapshot itself; give the one that was sent before");
         }
         let resume = options.resume.as_deref().map(str::parse).transpose()?;
+        let Some(_addresses) = self.shared.addresses.try_read() else {
+            refuse!(Busy, "the pool is being defragmented; send when that has ended");
+        };
         let base_epoch = base.as_ref().map(|base| base.epoch);
         let differences = self.differences(base_epoch, snapshot.epoch, &mut |_, _| progress(0, 0));
         let mut differences = differences.map_err(cannot_send)?;

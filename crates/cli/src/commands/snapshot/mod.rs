@@ -1,3 +1,8 @@
+mod allow;
+mod delete;
+mod diff;
+mod restore;
+
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -11,10 +16,10 @@ use serde::Serialize;
 use crate::output::{Format, shown, size, timestamp};
 use crate::target::{Access, Connection, Target, Unmounted};
 
-/// Take, list, delete and roll back to snapshots
+/// Take, list, compare, restore and delete snapshots
 ///
 /// A snapshot appears, read-only, under .snapshots/NAME at the root of the pool. On a mount, only
-/// root and the user who mounted it may take and delete snapshots.
+/// root and the user who mounted it may do more than list them, unless they allow a group to take some.
 #[derive(Subcommand)]
 pub enum Snapshot {
     /// Take a snapshot
@@ -31,13 +36,10 @@ pub enum Snapshot {
         #[command(flatten)]
         format: Format,
     },
-    /// Delete a snapshot
-    Delete {
-        #[command(flatten)]
-        target: Target,
-        /// The snapshot
-        name: OsString,
-    },
+    Delete(delete::Delete),
+    Diff(diff::Diff),
+    Restore(restore::Restore),
+    Allow(allow::Allow),
     /// Return an unmounted pool to a snapshot, discarding every change since
     ///
     /// The snapshot stays. Newer snapshots must be deleted first.
@@ -58,11 +60,10 @@ impl Snapshot {
                 taken.map_err(|error| explain("take", &name, name_mapper(&pool, error)))?;
                 Ok(pool.close()?)
             }
-            Self::Delete { target, name } => {
-                let pool = target.connect(Access::Write)?;
-                pool.delete_snapshot(name.as_bytes()).map_err(|e| explain("delete", &name, e))?;
-                Ok(pool.close()?)
-            }
+            Self::Delete(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::Restore(command) => command.run(),
+            Self::Allow(command) => command.run(),
             Self::List { target, format } => list(&target, format),
             Self::Rollback { pool, name } => {
                 let (devices, options) = (pool.devices()?, OpenOptions::default());
@@ -115,6 +116,9 @@ fn explain(verb: &str, name: &OsString, error: io::Error) -> anyhow::Error {
             "a name has 1 to 255 bytes, no \"/\", and is neither \".\" nor \"..\""
         }
         Some(libc::EBUSY) => "a program has a file mapped for writing; try again when it is done",
+        _ if error.kind() == io::ErrorKind::PermissionDenied => {
+            &format!("{error}, or a group that they allow to take snapshots and delete its own")
+        }
         _ => &error.to_string(),
     };
     anyhow!("cannot {verb} the snapshot \"{}\": {reason}", shown(name))
