@@ -23,7 +23,9 @@ fn doing(ops: &[Op]) -> Step<'_> {
 }
 
 /// The files, and each quota's directory and limit.
-fn state(pool: &Pool) -> Result<(Tree, Vec<(Vec<u8>, u64)>), String> {
+type State = (Tree, Vec<(Vec<u8>, u64)>);
+
+fn state(pool: &Pool) -> Result<State, String> {
     let limits = pool.quotas().into_iter().map(|quota| (quota.path, quota.limit_bytes));
     Ok((Tree::observe(pool)?, limits.collect()))
 }

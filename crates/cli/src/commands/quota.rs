@@ -2,7 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::{Subcommand, ValueHint};
+use clap::{ArgAction, Args, Subcommand, ValueHint};
 use pmfs_core::{Escaped, Node, QuotaInfo, parse_size};
 use serde::Serialize;
 
@@ -21,22 +21,16 @@ pub enum Quota {
     /// Limit a directory and all below it, or change its limits
     ///
     /// What the tree holds already is counted. If that is more, it stays, and the tree can only shrink.
-    #[command(allow_missing_positional = true)]
+    #[command(override_usage = "pmfs quota set [OPTIONS] [DEVICE] <DIRECTORY> <SIZE>")]
     Set {
-        /// The pool, if it is not mounted: its devices, UUID=... or LABEL=...
-        #[arg(value_name = "DEVICE", value_hint = ValueHint::FilePath)]
-        pool: Option<PathBuf>,
-        /// A directory on a mount, or from the root of DEVICE
-        #[arg(value_hint = ValueHint::DirPath)]
-        directory: PathBuf,
+        #[command(flatten)]
+        tree: Tree,
         /// Such as 4G, 512MiB or 1.5T
         #[arg(value_parser = parse_size)]
         size: u64,
         /// Also limit the number of files, directories included
         #[arg(long, value_name = "N")]
         files: Option<u64>,
-        #[command(flatten)]
-        patience: Patience,
         #[command(flatten)]
         format: Format,
     },
@@ -48,24 +42,25 @@ pub enum Quota {
         format: Format,
     },
     /// Lift a directory's limit
-    #[command(allow_missing_positional = true)]
-    Remove {
-        /// The pool, if it is not mounted: its devices, UUID=... or LABEL=...
-        #[arg(value_name = "DEVICE", value_hint = ValueHint::FilePath)]
-        pool: Option<PathBuf>,
-        /// A directory on a mount, or from the root of DEVICE
-        #[arg(value_hint = ValueHint::DirPath)]
-        directory: PathBuf,
-        #[command(flatten)]
-        patience: Patience,
-    },
+    #[command(override_usage = "pmfs quota remove [OPTIONS] [DEVICE] <DIRECTORY>")]
+    Remove(Tree),
+}
+
+#[derive(Args)]
+pub struct Tree {
+    /// A directory on a mount; or the DEVICE of an unmounted pool, and then a directory from its root
+    #[arg(required = true, num_args = 1..=2, action = ArgAction::Set)]
+    #[arg(value_name = "DIRECTORY", value_hint = ValueHint::AnyPath)]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    patience: Patience,
 }
 
 impl Quota {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Set { pool, directory, size, files, patience, format } => {
-                let (pool, dir) = find(pool, &directory, patience)?;
+            Self::Set { tree, size, files, format } => {
+                let (pool, dir) = tree.find()?;
                 pool.job(
                     progress::counted("counting"),
                     |mount, report| mount.set_quota(dir, size, files, report),
@@ -73,7 +68,7 @@ impl Quota {
                         pool.set_quota(dir, size, files, &mut |done, all| _ = report(done, all))
                     },
                 )
-                .map_err(|error| explain("limit", &directory, error))?;
+                .map_err(|error| tree.explain("limit", error))?;
                 let mut quotas = pool.info()?.0.quotas;
                 quotas.retain(|quota| quota.ino == dir.ino);
                 pool.close()?;
@@ -82,34 +77,38 @@ impl Quota {
             Self::List { target, format } => {
                 list(&target.connect(Access::Read)?.info()?.0.quotas, format)
             }
-            Self::Remove { pool, directory, patience } => {
-                let (pool, dir) = find(pool, &directory, patience)?;
+            Self::Remove (tree) => {
+                let (pool, dir) = tree.find()?;
                 pool.either(|mount| mount.remove_quota(dir), |pool| pool.remove_quota(dir))
-                    .map_err(|error| explain("lift the limit of", &directory, error))?;
+                    .map_err(|error| tree.explain("lift the limit of", error))?;
                 Ok(pool.close()?)
             }
         }
     }
 }
 
-fn find(pool: Option<PathBuf>, directory: &Path, patience: Patience) -> Result<(Connection, Node)> {
-    if pool.is_none() && !directory.metadata().with_context(|| shown(directory))?.is_dir() {
-        bail!(
-            "{} is not a directory; if it is a pool, name a directory of it next",
-            shown(directory)
-        );
+impl Tree {
+    fn directory(&self) -> &Path {
+        &self.paths[self.paths.len() - 1]
     }
-    let pool = Target::new(pool.unwrap_or(directory.into()), patience).connect(Access::Write)?;
-    pool.find(directory).map(|dir| (pool, dir))
-}
 
-fn explain(verb: &str, directory: &Path, error: io::Error) -> anyhow::Error {
-    let reason = match error.raw_os_error() {
-        Some(libc::ENODATA) => "it has none of its own; \"pmfs quota list\" shows those that do",
-        Some(libc::EINVAL) => "the mount's server is too old for that; mount again",
-        _ => &error.to_string(),
-    };
-    anyhow!("cannot {verb} {}: {reason}", shown(directory))
+    fn find(&self) -> Result<(Connection, Node)> {
+        let name = shown(self.directory());
+        if self.paths.len() == 1 && !self.directory().metadata().context(name.clone())?.is_dir() {
+            bail!("{name} is not a directory; if it is a pool, name a directory of it next");
+        }
+        let pool = Target::new(self.paths[0].clone(), self.patience).connect(Access::Write)?;
+        pool.find(self.directory()).map(|dir| (pool, dir))
+    }
+
+    fn explain(&self, verb: &str, error: io::Error) -> anyhow::Error {
+        let reason = match error.raw_os_error() {
+            Some(libc::ENODATA) => "it has none of its own; \"pmfs quota list\" shows those that do",
+            Some(libc::EINVAL) => "the mount's server is too old for that; mount again",
+            _ => &error.to_string(),
+        };
+        anyhow!("cannot {verb} {}: {reason}", shown(self.directory()))
+    }
 }
 
 #[derive(Serialize)]
