@@ -57,10 +57,11 @@ impl KeeperLink {
         Ok(wire::receive(&socket, || Ok(()))?.0)
     }
 
-    /// Ends the process, and drops nothing.
+    /// Waits to be killed, and drops nothing. No other thread reaches the keeper from now on.
     pub fn leave(&self, last_words: &Message) -> ! {
         let socket = self.socket.lock();
-        _ = wire::send(&socket, last_words, &[]);
+        _ = wire::send(&socket, last_words, &[])
+            .and_then(|()| wire::receive::<()>(&socket, || Ok(())));
         std::process::exit(0)
     }
 }

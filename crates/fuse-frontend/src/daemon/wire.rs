@@ -56,7 +56,7 @@ pub enum Message {
     /// Has the installed program started. The answer is why that is not ready, if it is not.
     FindSuccessor,
     DismissSuccessor,
-    /// It has answered all that it has read, and has left the pool. It is then killed.
+    /// It has answered all that it has read, and has left the pool.
     HandedOver,
     /// The mount has gone, and the pool is closed; with whatever went wrong.
     Ended(Option<String>),

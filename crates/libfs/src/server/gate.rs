@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use pmfs_core::{Errno, Result};
 
 const POLL: Duration = Duration::from_micros(200);
 
@@ -61,6 +62,13 @@ impl Gate {
         true
     }
 
+    /// If the restart goes ahead, the process ends meanwhile.
+    pub(super) fn wait_until_open(&self) {
+        while self.is_closed() {
+            thread::sleep(5 * POLL);
+        }
+    }
+
     pub(super) fn open(&self) {
         self.is_closed.store(false, SeqCst);
     }
@@ -78,11 +86,9 @@ impl Pass {
         is_open
     }
 
-    /// If the restart goes ahead, the process ends meanwhile.
-    pub fn enter_when_open(&self) {
-        while !self.enter() {
-            thread::sleep(5 * POLL);
-        }
+    /// For a handshake. Its client tries again, and then waits for whichever server accepts next.
+    pub fn enter_or_hang_up(&self) -> Result<()> {
+        if self.enter() { Ok(()) } else { Err(Errno(libc::ENOTCONN)) }
     }
 
     #[inline]

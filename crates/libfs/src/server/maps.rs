@@ -67,7 +67,7 @@ fn export(
     peer: Peer,
 ) -> Result<pmfs_core::Plan> {
     let pass = server.gate.pass();
-    pass.enter_when_open();
+    pass.enter_or_hang_up()?;
     let (node, sharing) = match (server.guest(key)?.1, request.kind) {
         (Guest::File(attachment), Request::SHARED) => {
             (attachment.file.node(), Some(attachment.file.prepare_map()?))

@@ -144,10 +144,10 @@ impl Server {
             is_stopping: false.into(),
             users: Arc::default(),
         });
-        let weak = Arc::downgrade(&server);
+        let (weak, gate) = (Arc::downgrade(&server), server.gate.clone());
         thread::Builder::new()
             .name("pmfs-listen".into())
-            .spawn(move || listen(&acceptor, &weak))?;
+            .spawn(move || listen(&acceptor, &gate, &weak))?;
         Ok(server)
     }
 
@@ -245,8 +245,9 @@ impl fmt::Debug for Server {
 }
 
 /// No thread keeps the server, and with it the pool, while it waits for a client.
-fn listen(listener: &UnixListener, server: &Weak<Server>) {
+fn listen(listener: &UnixListener, gate: &Gate, server: &Weak<Server>) {
     loop {
+        gate.wait_until_open();
         let accepted = listener.accept();
         let Some(server) = server.upgrade().filter(|server| !server.is_stopping.load(SeqCst))
         else {
@@ -293,7 +294,7 @@ fn greet(
     pass: Pass,
 ) -> Result<Box<dyn FnOnce()>> {
     let (hello, files) = receive::<Hello>(socket)?;
-    pass.enter_when_open();
+    pass.enter_or_hang_up()?;
     let server = weak.upgrade().ok_or(Errno(libc::ENOTCONN))?;
     let (weak, socket) = (weak.clone(), socket.clone());
     let welcome = |proof, key, fds: &[i32]| {
@@ -351,7 +352,9 @@ fn watch_session(server: &Weak<Server>, socket: &Socket, key: Key) {
     _ = socket.wait();
     if let Some(server) = server.upgrade() {
         let pass = server.gate.pass();
-        pass.enter_when_open();
+        while !pass.enter() {
+            pass.gate.wait_until_open();
+        }
         server.revoke(key);
     }
 }

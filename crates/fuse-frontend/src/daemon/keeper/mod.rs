@@ -43,6 +43,8 @@ struct Keeper {
     ending: Option<Signal>,
     /// It is ready, and waits for the hand-over.
     successor: Option<Child>,
+    /// It has handed over. Freeing its memory would slow its successor's start, so it waits for that.
+    predecessor: Option<Child>,
     dead: Unreaped,
     /// How many servers have served.
     servers: u64,
@@ -78,6 +80,7 @@ pub fn keep(order: Order, takes_over: bool, starting: Option<Starting>) -> io::R
         signals: SignalFd::with_flags(&ending_signals(), flags)?,
         ending: None,
         successor: None,
+        predecessor: None,
         dead: Unreaped::default(),
         servers: 0,
         has_crashed: false,
@@ -86,6 +89,7 @@ pub fn keep(order: Order, takes_over: bool, starting: Option<Starting>) -> io::R
     };
     let outcome = keeper.run();
     keeper.dismiss_successor();
+    keeper.dismiss_predecessor();
     keeper.let_go();
     outcome
 }
@@ -97,7 +101,10 @@ impl Keeper {
             let exit = self.attend(&mut server);
             let (pid, served) = (server.pid, server.serving_since.map(|since| since.elapsed()));
             let is_upgrade = served.is_none() && server.is_upgrade;
-            self.dead.kill(server);
+            match exit {
+                Exit::HandedOver => self.predecessor = Some(server),
+                _ => self.dead.kill(server),
+            }
             match exit {
                 Exit::Unmounted(error) => {
                     return error.map_or(Ok(()), |it| Err(io::Error::other(it)));
@@ -181,7 +188,11 @@ impl Keeper {
                 self.deposits.remove(&place);
                 server.send(&(), &[])
             }
-            Message::Serving => self.note_serving(server).and_then(|()| server.send(&(), &[])),
+            Message::Serving => {
+                self.note_serving(server).and_then(|()| server.send(&(), &[]))?;
+                self.dismiss_predecessor();
+                Ok(())
+            }
             Message::FindSuccessor => {
                 let failure = self.find_successor().err();
                 server.send(&failure, &[])
@@ -243,6 +254,10 @@ impl Keeper {
 
     fn dismiss_successor(&mut self) {
         self.successor.take().into_iter().for_each(|child| self.dead.kill(child));
+    }
+
+    fn dismiss_predecessor(&mut self) {
+        self.predecessor.take().into_iter().for_each(|child| self.dead.kill(child));
     }
 
     /// Unlocks the pool, and cuts off whoever still uses the mount.
