@@ -164,6 +164,12 @@ impl Pins {
         self.0.fetch_add(count, Relaxed);
     }
 
+    /// For one that is not watched yet.
+    #[inline]
+    pub fn add_first_watched(&self, count: u64) {
+        self.0.fetch_add(count | WATCHED, Relaxed);
+    }
+
     /// Tells whether that was an orphan's last pin.
     #[inline]
     pub fn unpin(&self, count: u64) -> bool {

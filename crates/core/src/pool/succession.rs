@@ -83,6 +83,14 @@ impl Pool {
         }
     }
 
+    /// The same, followed by [`Pool::watch`], in half the time.
+    #[inline]
+    pub fn inherit_watched_pins(&self, ino: u64, count: u64) {
+        if let Some(pins) = self.engine().cache().install_pins(ino) {
+            pins.add_first_watched(count);
+        }
+    }
+
     /// After the last [`Pool::inherit_pins`]: ends the inodes that have neither a name nor a pin.
     pub fn finish_takeover(&self) {
         let orphans = std::mem::take(&mut *self.shared.opening.orphans.lock());
