@@ -86,8 +86,7 @@ impl KernelView {
     /// Pins and watches all that the kernel holds. Nothing must have used the view yet.
     pub fn inherit(&self, is_disturbed: bool) {
         for (ino, word) in self.words() {
-            self.pool.inherit_pins(ino, word.load(Relaxed) & LOOKUPS);
-            self.pool.watch(ino, true);
+            self.pool.inherit_watched_pins(ino, word.load(Relaxed) & LOOKUPS);
             if is_disturbed {
                 word.store(word.load(Relaxed) | DOUBTS, Relaxed);
             }

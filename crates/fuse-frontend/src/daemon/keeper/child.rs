@@ -141,7 +141,8 @@ pub struct Unreaped(Vec<Pid>);
 
 impl Unreaped {
     /// Returns when none of its threads will touch the pool again.
-    pub fn kill(&mut self, child: Child) {
+    pub fn kill(&mut self, child: Option<Child>) {
+        let Some(child) = child else { return };
         // A kill would cut a core dump short.
         if !child.is_dying() {
             child.signal(Signal::SIGKILL);

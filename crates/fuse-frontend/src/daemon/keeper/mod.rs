@@ -43,7 +43,7 @@ struct Keeper {
     ending: Option<Signal>,
     /// It is ready, and waits for the hand-over.
     successor: Option<Child>,
-    /// It has handed over. Freeing its memory would slow its successor's start, so it waits for that.
+    /// It has handed over. Freeing its memory takes a core, so that waits until the pause is over.
     predecessor: Option<Child>,
     dead: Unreaped,
     /// How many servers have served.
@@ -88,8 +88,6 @@ pub fn keep(order: Order, takes_over: bool, starting: Option<Starting>) -> io::R
         early_deaths: 0,
     };
     let outcome = keeper.run();
-    keeper.dismiss_successor();
-    keeper.dismiss_predecessor();
     keeper.let_go();
     outcome
 }
@@ -102,8 +100,8 @@ impl Keeper {
             let (pid, served) = (server.pid, server.serving_since.map(|since| since.elapsed()));
             let is_upgrade = served.is_none() && server.is_upgrade;
             match exit {
-                Exit::HandedOver => self.predecessor = Some(server),
-                _ => self.dead.kill(server),
+                Exit::HandedOver => self.dead.kill(self.predecessor.replace(server)),
+                _ => self.dead.kill(Some(server)),
             }
             match exit {
                 Exit::Unmounted(error) => {
@@ -166,6 +164,9 @@ impl Keeper {
 
     fn answer(&mut self, server: &mut Child) -> io::Result<Option<Exit>> {
         let (message, files) = server.receive(Some(&self.signals), || {
+            if server.serving_since.is_some_and(|since| since.elapsed() > EARLY) {
+                self.dead.kill(self.predecessor.take());
+            }
             self.dead.reap();
             let signal = self.signals.read_signal()?.map(|info| info.ssi_signo as i32);
             if let Some(signal) = signal.map(Signal::try_from).transpose()? {
@@ -188,11 +189,7 @@ impl Keeper {
                 self.deposits.remove(&place);
                 server.send(&(), &[])
             }
-            Message::Serving => {
-                self.note_serving(server).and_then(|()| server.send(&(), &[]))?;
-                self.dismiss_predecessor();
-                Ok(())
-            }
+            Message::Serving => self.note_serving(server).and_then(|()| server.send(&(), &[])),
             Message::FindSuccessor => {
                 let failure = self.find_successor().err();
                 server.send(&failure, &[])
@@ -248,20 +245,18 @@ impl Keeper {
             _ if is_late() => format!("it was not ready in {} seconds", READY_WITHIN.as_secs()),
             _ => "it ended without a word, as one from before restarts would".into(),
         };
-        self.dead.kill(child);
+        self.dead.kill(Some(child));
         Err(format!("{shown} cannot take over: {reason}"))
     }
 
     fn dismiss_successor(&mut self) {
-        self.successor.take().into_iter().for_each(|child| self.dead.kill(child));
-    }
-
-    fn dismiss_predecessor(&mut self) {
-        self.predecessor.take().into_iter().for_each(|child| self.dead.kill(child));
+        self.dead.kill(self.successor.take());
     }
 
     /// Unlocks the pool, and cuts off whoever still uses the mount.
     fn let_go(&mut self) {
+        self.dismiss_successor();
+        self.dead.kill(self.predecessor.take());
         let connection = self.deposits.remove(&(Shelf::Mount as u8, CONNECTION));
         self.deposits.clear();
         let device = connection.and_then(|(_, mut files)| files.pop());
