@@ -1,12 +1,15 @@
 //! Manual pages and shell completions, made from the definitions that parse the command lines.
 
+mod examples;
+mod page;
+mod synopsis;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, Command, CommandFactory, ValueHint};
 use clap_complete::Shell;
-use clap_mangen::Man;
 
 use super::Pmfs;
 use crate::HELPERS;
@@ -42,41 +45,32 @@ pub struct Manual {
 
 impl Manual {
     pub fn run(self) -> Result<()> {
-        let mut pmfs = Pmfs::command().disable_help_subcommand(true);
-        pmfs.build();
-        write_pages(&self.directory, "1", &pmfs)?;
-        write_pages(&self.directory, "1", &pmfs_fuse::command())?;
-        write_pages(&self.directory, "8", &pmfs_fuse::helper_command())?;
+        let pmfs = built(Pmfs::command());
+        write_pages(&self.directory, "1", &pmfs, &[])?;
+        write_pages(&self.directory, "1", &built(pmfs_fuse::command()), &["pmfs"])?;
+        write_pages(&self.directory, "8", &built(pmfs_fuse::helper_command()), &["pmfs"])?;
         for (subcommand, name) in HELPERS {
             let helper = pmfs.find_subcommand(subcommand).context("no such subcommand")?;
-            write_pages(&self.directory, "8", &helper.clone().display_name(name).bin_name(name))?;
+            let helper = helper.clone().display_name(name).bin_name(name);
+            write_pages(&self.directory, "8", &helper, &["pmfs"])?;
         }
         Ok(())
     }
 }
 
-/// Writes the page of `command`, and of each of its subcommands.
-fn write_pages(directory: &Path, section: &str, command: &Command) -> Result<()> {
-    // The roff generator would run the lines of an indented table together.
-    let table = command.get_after_help().map(ToString::to_string);
-    let mut page = Vec::new();
-    Man::new(command.clone().after_help(None::<&str>))
-        .section(section)
-        .source(concat!("pmfs ", env!("CARGO_PKG_VERSION")))
-        .render(&mut page)?;
-    if let Some((heading, rows)) = table.as_ref().and_then(|table| table.split_once(":\n")) {
-        writeln!(
-            page,
-            ".SH \"{}\"\n.nf\n{}\n.fi",
-            heading.to_uppercase(),
-            rows.replace('-', "\\-")
-        )?;
-    }
+fn built(command: Command) -> Command {
+    let mut command = command.disable_help_subcommand(true);
+    command.build();
+    command
+}
 
-    let name = command.get_display_name().unwrap_or(command.get_name());
+/// Writes the page of `command`, and of each of its subcommands. `above` are the pages over it.
+fn write_pages(directory: &Path, section: &str, command: &Command, above: &[&str]) -> Result<()> {
+    let (name, text) = (page::name(command), page::render(command, section, above)?);
     let folder = directory.join(format!("man{section}"));
     std::fs::create_dir_all(&folder)
-        .and_then(|()| std::fs::write(folder.join(format!("{name}.{section}")), page))
+        .and_then(|()| std::fs::write(folder.join(format!("{name}.{section}")), text))
         .with_context(|| format!("cannot write to {}", shown(&folder)))?;
-    command.get_subcommands().try_for_each(|child| write_pages(directory, section, child))
+    let above = [above, &[name]].concat();
+    command.get_subcommands().try_for_each(|child| write_pages(directory, section, child, &above))
 }
