@@ -18,6 +18,7 @@ mod formatting;
 mod headers;
 mod health;
 mod images;
+mod monitoring;
 mod mounted;
 mod preloaded;
 mod quotas;

@@ -20,6 +20,13 @@ fn info_shows_a_mounts_counters() {
         let info = scratch.ok("touch mnt/{a,b,c}; pmfs info --json mnt").json();
         assert_eq!((&info["label"], &info["mounted"]), (&"live".into(), &true.into()));
         assert!(info["counters"]["operations"].as_u64().unwrap() >= 3);
+        scratch.ok("head -c 8192 /dev/zero >mnt/a; dd if=mnt/a iflag=direct bs=4k count=1");
+        let counters = &scratch.ok("pmfs info --json mnt").json()["counters"];
+        assert_eq!(
+            (&counters["bytes_read"], &counters["bytes_written"]),
+            (&4096.into(), &8192.into())
+        );
+        scratch.ok("pmfs info mnt").says("4.00 KiB read, 8.00 KiB written");
         scratch.ok("pmfs info --check mnt/");
         scratch.exits(8, "pmfs fsck --wait 0 pool");
         scratch.exits(1, "pmfs snapshot rollback mnt name").says("not mounted");

@@ -119,12 +119,22 @@ pub fn noise(len: usize, seed: u64) -> Vec<u8> {
     bytes
 }
 
-/// Whether we are root; if not, says past the test harness's capture what goes untested.
+/// Whether we are root; if not, says what goes untested.
 pub fn is_root(needed_for: &str) -> bool {
-    let is_root = rustix::process::geteuid().is_root();
-    if !is_root {
-        let notice = format!("NOT TESTED, as it needs root: {needed_for}\n");
+    have(rustix::process::geteuid().is_root(), "root", needed_for)
+}
+
+/// Whether scripts can run `program`; if not, says what goes untested.
+pub fn is_installed(program: &str, needed_for: &str) -> bool {
+    let search = Scratch::new().shell(&format!("command -v {program}")).output().unwrap();
+    have(search.status.success(), program, needed_for)
+}
+
+fn have(is_there: bool, need: &str, needed_for: &str) -> bool {
+    if !is_there {
+        // The test harness would capture eprintln.
+        let notice = format!("NOT TESTED, as it needs {need}: {needed_for}\n");
         std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
     }
-    is_root
+    is_there
 }

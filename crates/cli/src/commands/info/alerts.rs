@@ -1,5 +1,6 @@
 //! When a pool needs attention.
 
+use clap::ValueEnum;
 use pmfs_core::{Info, MemberInfo, Space};
 use serde::Serialize;
 
@@ -11,8 +12,9 @@ pub struct Alert {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Kind {
     Damage,
     MissingMember,

@@ -1,4 +1,5 @@
 mod alerts;
+mod prometheus;
 mod report;
 mod text;
 
@@ -27,6 +28,12 @@ pub struct Info {
     /// a dirty shutdown since the last scrub. This is quick and reads no file: "pmfs scrub" searches for damage.
     #[arg(long)]
     check: bool,
+    /// Print metrics in Prometheus's text format
+    ///
+    /// Like --check, this is quick and reads no file. Alerts are metrics, and do not change the exit
+    /// status.
+    #[arg(long, conflicts_with_all = ["check", "json"])]
+    prometheus: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -38,6 +45,10 @@ impl Info {
         }
         let pool = self.target.connect(Access::Read)?;
         let mut report = Report::gather(&pool)?;
+        if self.prometheus {
+            self.format.print(&(), prometheus::metrics(&report))?;
+            return Ok(SUCCESS);
+        }
         match pool.usage() {
             Ok(usage) => report.usage = Some(usage.into()),
             Err(error) => output::warn(format_args!("cannot show the space by use: {error}")),

@@ -3,7 +3,7 @@
 use std::io;
 
 use chrono::SecondsFormat;
-use pmfs_core::{Backing, Durability, Info, MemberInfo, Usage};
+use pmfs_core::{Backing, Durability, Info, MemberInfo, QuotaInfo, Usage};
 use serde::Serialize;
 
 use super::alerts::{self, Alert};
@@ -38,10 +38,16 @@ pub struct Report {
     pub unpaired_bytes: u64,
     pub inodes: u64,
     pub snapshots: usize,
+    /// `pmfs quota list` has them in JSON.
+    #[serde(skip)]
+    pub quotas: Vec<QuotaInfo>,
     pub writable_maps: Vec<WritableMap>,
     pub usage: Option<BytesByUse>,
     pub counters: Counters,
     pub last_scrub: Option<String>,
+    /// Since the epoch; 0 if there was none.
+    #[serde(skip)]
+    pub last_scrub_seconds: u64,
     pub alerts: Vec<Alert>,
 }
 
@@ -98,7 +104,8 @@ figures!(BytesByUse from Usage:
     data, logs, slots, snapshots, redundancy, headers, unpaired, retired, reserve, available);
 figures!(Counters from pmfs_core::Counters:
     operations, transactions, logs_cleaned, log_pages_freed, metadata_repairs, data_repairs,
-    unrepairable, dropped_operations, retired_pages, known_damage, buffered_bytes, write_backs);
+    unrepairable, dropped_operations, retired_pages, known_damage, buffered_bytes, write_backs,
+    bytes_read, bytes_written);
 
 impl Report {
     /// Everything but `usage`, which is slow.
@@ -117,6 +124,7 @@ impl Report {
             survives_power_cut: info.survives_power_cut(),
             unpaired_bytes: info.unpaired_bytes,
             last_scrub: info.last_scrub.map(|time| timestamp(time, SecondsFormat::Secs)),
+            last_scrub_seconds: info.last_scrub.map_or(0, |time| time.seconds.max(0) as u64),
             copy_routine: info.routine.to_string(),
             mounted,
             read_only: mounted && info.read_only,
@@ -132,6 +140,7 @@ impl Report {
             writable_maps: info.writable_maps.iter().map(WritableMap::from).collect(),
             usage: None,
             counters: info.counters.into(),
+            quotas: info.quotas,
             uuid: info.uuid,
         })
     }

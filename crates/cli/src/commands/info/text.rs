@@ -93,9 +93,10 @@ fn state(report: &Report) -> String {
     [state, if report.recovered { after_a_crash } else { "" }].concat()
 }
 
-fn counters(counters: &Counters) -> [String; 3] {
+fn counters(counters: &Counters) -> [String; 4] {
     let Counters { operations, dropped_operations, metadata_repairs, data_repairs, .. } = counters;
     let transactions = count(counters.transactions, "transaction");
+    let (read, written) = (size(counters.bytes_read), size(counters.bytes_written));
     let (logs, pages) =
         (count(counters.logs_cleaned, "log"), count(counters.log_pages_freed, "page"));
     let (failed, retired) = (counters.unrepairable, count(counters.retired_pages, "page"));
@@ -104,6 +105,7 @@ fn counters(counters: &Counters) -> [String; 3] {
             "Operations",
             format!("{operations}, {transactions}, {dropped_operations} dropped by recovery"),
         ),
+        row("Traffic", format!("{read} read, {written} written")),
         row("Cleaning", format!("{logs} cleaned, {pages} freed")),
         row(
             "Repairs",
