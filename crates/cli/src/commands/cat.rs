@@ -14,7 +14,8 @@ use crate::target::{Access, Target, suggest_mount_point};
 
 /// Print files of a pool
 ///
-/// On a mount this has the caller's own permissions, and a relative PATH starts at TARGET.
+/// On a mount this has the caller's own permissions, and TARGET is the directory where a relative
+/// PATH starts.
 #[derive(Args)]
 pub struct Cat {
     #[command(flatten)]

@@ -26,8 +26,8 @@ const ARCHIVE_MODE: u32 = 0o600;
 /// outside DESTINATION. A damaged file is named and left out, and the rest are copied; the exit
 /// status is then 1.
 ///
-/// On a mount this has the caller's own permissions, and a relative PATH starts at TARGET. Copy a
-/// snapshot if the files may change meanwhile.
+/// On a mount this has the caller's own permissions, and TARGET is the directory where a relative
+/// PATH starts. Copy a snapshot if the files may change meanwhile.
 #[derive(Args)]
 pub struct Export {
     #[command(flatten)]

@@ -19,7 +19,8 @@ use crate::target::{self, Access, Target, suggest_mount_point};
 /// symbolic link or "..". A member that fails is named and the rest are copied; the exit status is
 /// then 1. An ordinary user's copies belong to that user.
 ///
-/// On a mount this has the caller's own permissions, and a relative PATH starts at TARGET.
+/// On a mount this has the caller's own permissions, and TARGET is the directory where a relative
+/// PATH starts.
 #[derive(Args)]
 pub struct Import {
     #[command(flatten)]

@@ -19,7 +19,7 @@ use crate::target::{Access, Target, suggest_mount_point};
 /// List a directory of a pool
 ///
 /// Snapshots are under /.snapshots. Times are in UTC. On a mount this has the caller's own
-/// permissions, and a relative PATH starts at TARGET.
+/// permissions, and TARGET is the directory where a relative PATH starts.
 #[derive(Args)]
 pub struct Ls {
     #[command(flatten)]
