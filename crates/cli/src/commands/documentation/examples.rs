@@ -37,10 +37,34 @@ pub const EXAMPLES: &[(&str, &str, &str)] = &[
         "pmfs snapshot create /mnt monday\ncp -a /mnt/.snapshots/monday/notes /mnt/"),
     ("pmfs-snapshot-list", "See what deleting each snapshot would free",
         "pmfs snapshot list /mnt"),
-    ("pmfs-snapshot-delete", "Delete a snapshot",
-        "pmfs snapshot delete /mnt monday"),
+    ("pmfs-snapshot-delete", "See what deleting two snapshots would free, and delete them",
+        "pmfs snapshot delete -n /mnt monday tuesday\npmfs snapshot delete /mnt monday tuesday"),
+    ("pmfs-snapshot-diff", "List what has changed since a snapshot",
+        "pmfs snapshot diff /mnt monday"),
+    ("pmfs-snapshot-diff", "Compare two snapshots",
+        "pmfs snapshot diff /mnt monday tuesday"),
+    ("pmfs-snapshot-restore", "Put one directory back as it was, while the pool is in use",
+        "pmfs snapshot restore /mnt monday /mnt/www"),
+    ("pmfs-snapshot-allow", "Let the group postgres take snapshots",
+        "pmfs snapshot allow /mnt postgres"),
     ("pmfs-snapshot-rollback", "Discard every change since a snapshot",
         "umount /mnt\npmfs snapshot rollback /dev/dax0.0 monday"),
+    ("pmfs-send", "Copy a snapshot to another machine",
+        "pmfs send /mnt monday | ssh spare pmfs receive /backup"),
+    ("pmfs-send", "Then send only what has changed",
+        "pmfs send /mnt tuesday --base monday | ssh spare pmfs receive /backup"),
+    ("pmfs-receive", "Receive a stream that was kept in a file",
+        "pmfs receive /backup <monday.stream"),
+    ("pmfs-receive", "Go on with a transfer that was interrupted",
+        "token=$(pmfs receive --token /backup)\npmfs send /mnt monday --resume $token | pmfs receive /backup"),
+    ("pmfs-quota-set", "Limit a tree on a mount",
+        "pmfs quota set /mnt/db 20G --files 100000"),
+    ("pmfs-quota-set", "Limit one in a pool that is not mounted",
+        "pmfs quota set /dev/dax0.0 /db 20G"),
+    ("pmfs-quota-list", "See each limit, and how much of it is used",
+        "pmfs quota list /mnt"),
+    ("pmfs-quota-remove", "Lift a limit",
+        "pmfs quota remove /mnt/db"),
     ("pmfs-grow", "Lengthen the file of a mounted pool",
         "pmfs grow /mnt --size +2G"),
     ("pmfs-grow", "Add a device",
@@ -96,8 +120,11 @@ pub const RELATED: &[&str] = &[
     "pmfs-fsck(1) fsck.pmfs(8) fsck(8)",
     "pmfs-info(1) pmfs-defrag(1)",
     "pmfs-grow(1) pmfs-replace(1) pmfs-remirror(1)",
-    "pmfs-snapshot-create(1) pmfs-snapshot-list(1) pmfs-snapshot-delete(1) pmfs-snapshot-rollback(1)",
-    "pmfs-snapshot(1) pmfs-export(1)",
+    "pmfs-snapshot-create(1) pmfs-snapshot-list(1) pmfs-snapshot-delete(1) pmfs-snapshot-allow(1)",
+    "pmfs-snapshot-diff(1) pmfs-snapshot-restore(1) pmfs-snapshot-rollback(1)",
+    "pmfs-snapshot(1) pmfs-send(1) pmfs-receive(1) pmfs-export(1)",
+    "pmfs-quota-set(1) pmfs-quota-list(1) pmfs-quota-remove(1)",
+    "pmfs-quota(1) pmfs-info(1)",
     "pmfs-ls(1) pmfs-cat(1) pmfs-import(1) pmfs-export(1)",
     "pmfs-import(1) pmfs-export(1) tar(1)",
     "pmfs-completions(1) pmfs-manual(1)",
@@ -112,8 +139,9 @@ mod tests {
 
     #[test]
     fn every_command_in_an_example_is_a_valid_one() {
-        let commands =
-            EXAMPLES.iter().flat_map(|(.., lines)| lines.split(['\n', '|', '&', '<', '>']));
+        let commands = EXAMPLES
+            .iter()
+            .flat_map(|(.., lines)| lines.split(['\n', '|', '&', '<', '>', '(', ')']));
         let mut checked = 0;
         for command in commands {
             let words: Vec<_> = command.split_whitespace().collect();
