@@ -32,7 +32,10 @@ fn ls_and_cat_start_at_the_target_and_stay_in_the_pool() {
         scratch.exits(1, "pmfs cat mnt out").says("No such file");
         scratch.exits(1, "pmfs cat mnt p").says("not a regular file");
         scratch.exits(1, "pmfs ls --wait 0 pool").says("give the mount point");
-        scratch.exits(1, "pmfs ls .").says("not mounted there");
+        scratch.exits(1, "pmfs ls .").says("is not where a pmfs pool is mounted");
+        let bound = "mount --bind mnt/d bound && pmfs cat bound /f up";
+        let printed = scratch.ok(&format!("mkdir bound; unshare -m sh -c '{bound}'"));
+        assert_eq!(printed.out, "below\nbelow\n");
     });
 }
 

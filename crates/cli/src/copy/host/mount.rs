@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use pmfs_core::Info;
 use pmfs_fuse::control::Control;
 use rustix::fs::{Mode, OFlags, ResolveFlags, mkdirat, openat2};
@@ -23,22 +23,18 @@ pub struct Mount {
 impl Mount {
     /// The mount that `directory` is on.
     pub fn holding(directory: &Path) -> Result<Self> {
+        let control = Control::open(directory)
+            .context("TARGET must be a directory on a mount, or a pool that is not mounted")?;
         let unusable = || format!("cannot use {}", shown(directory));
         let start = directory.canonicalize().with_context(unusable)?;
         let device = start.metadata().with_context(unusable)?.dev();
+        // Not the control's mount point: a bind mount may show less, and with other flags.
         let is_on_mount = |path: &&Path| path.metadata().is_ok_and(|it| it.dev() == device);
         let root = start.ancestors().take_while(is_on_mount).last().unwrap_or(&start);
-
-        let control = Control::open(root).map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidInput => {
-                anyhow!("a pool is not mounted there; give a directory on a mount, or a device")
-            }
-            _ => error.into(),
-        });
         Ok(Self {
-            control: control.with_context(unusable)?,
             root: File::open(root).with_context(unusable)?,
             start: start.strip_prefix(root)?.into(),
+            control,
         })
     }
 
