@@ -114,6 +114,7 @@ const TARGETS: &[Target] = &[
     target("aged/huge-extents", Value("written"), AtLeast(0.90)),
 
     target("protection/snapshots", Rate("a snapshot each second", "none"), AtLeast(0.90)),
+    target("protection/quota", Time("under a quota", "none"), AtMost(1.05)),
     target("protection/parity-space", Value("parity's share"), AtMost(0.125)),
     target("protection/parity-fileserver", Rate("parity", "checksum"), AtLeast(0.85)),
     target("protection/parity-varmail", Rate("parity", "checksum"), AtLeast(0.85)),

@@ -1,4 +1,4 @@
-//! The price of snapshots, parity and scrubbing.
+//! The price of snapshots, quotas, parity and scrubbing.
 
 use super::{Measurement, filebench};
 use crate::harness::contender::Contender;
@@ -27,6 +27,7 @@ pub fn group() -> Vec<Measurement> {
     };
     let group = [
         Measurement::new("protection/snapshots", "4 KiB random write, under snapshots", snapshots),
+        Measurement::new("protection/quota", "4 KiB random write, under a quota", quota),
         Measurement::new("protection/parity-space", "File data that fills a pool", parity_space),
         parity(&FILESERVER),
         parity(&VARMAIL),
@@ -45,6 +46,23 @@ fn snapshots(stage: &Stage) -> Result<Vec<Series>> {
     };
     let pace = Pace { round: stage.scale.second, ..stage.pace.brief().without_latency() };
     compare(pace, vec![writer("a snapshot each second", true)?, writer("none", false)?])
+}
+
+fn quota(stage: &Stage) -> Result<Vec<Series>> {
+    let (setup, bytes) = (stage.setup(), stage.scale.working_set);
+    let (limited, free) = (stage.library("under a quota", setup)?, stage.library("none", setup)?);
+    limited.fs()?.set_quota("/", 2 * bytes, None)?;
+    let files = [
+        BlockFiles::on(&limited, Write(Random), 1, bytes)?,
+        BlockFiles::on(&free, Write(Random), 1, bytes)?,
+    ];
+    ensure!(limited.fs()?.quotas()?[0].used_bytes == bytes, "the quota does not cover the file");
+    let writer = |(peer, file): (&Peer, _)| -> Result<Contender> {
+        let writer = BlockFiles::worker(file, Write(Random), PAGE, 0)?;
+        Ok(Contender::solo(&peer.name, writer).moving(PAGE))
+    };
+    let writers = [&limited, &free].into_iter().zip(&files).map(writer);
+    compare(stage.pace.without_latency(), writers.collect::<Result<_>>()?)
 }
 
 /// Takes a snapshot, timed, at the start of a pass, having deleted the one before, untimed.

@@ -77,7 +77,7 @@ impl Quota {
             Self::List { target, format } => {
                 list(&target.connect(Access::Read)?.info()?.0.quotas, format)
             }
-            Self::Remove (tree) => {
+            Self::Remove(tree) => {
                 let (pool, dir) = tree.find()?;
                 pool.either(|mount| mount.remove_quota(dir), |pool| pool.remove_quota(dir))
                     .map_err(|error| tree.explain("lift the limit of", error))?;
@@ -103,7 +103,9 @@ impl Tree {
 
     fn explain(&self, verb: &str, error: io::Error) -> anyhow::Error {
         let reason = match error.raw_os_error() {
-            Some(libc::ENODATA) => "it has none of its own; \"pmfs quota list\" shows those that do",
+            Some(libc::ENODATA) => {
+                "it has none of its own; \"pmfs quota list\" shows those that do"
+            }
             Some(libc::EINVAL) => "the mount's server is too old for that; mount again",
             _ => &error.to_string(),
         };
