@@ -126,6 +126,7 @@ fn send_each_night(session: &mut Session<'_>, days: &[Vec<Op>]) -> Result<(), St
             let what = format!("{night} from {base:?}");
             receiver.receive(&stream(session.pool(), night, base, None)).context(&what)?;
             sent.compare(&Likeness::of(&receiver.pool, None)?).context(&what)?;
+            clean_every_log(&receiver.pool).context(&what)?;
             receiver.check(ops.len() % 2 == 0).context(&what)?;
             sent.compare(&Likeness::of(&receiver.pool, Some(night))?).context(&what)?;
         }
@@ -136,7 +137,13 @@ fn send_each_night(session: &mut Session<'_>, days: &[Vec<Op>]) -> Result<(), St
         follower.pool.restore(night.as_bytes(), b"/", &mut |_, _| true).context("restore")?;
         then.timeless().compare(&Likeness::of(&follower.pool, None)?.timeless()).context(night)?;
     }
-    follower.check(false)
+    clean_every_log(&follower.pool).and_then(|()| follower.check(false))
+}
+
+fn clean_every_log(pool: &Pool) -> Result<(), String> {
+    let mut present = Tree::default();
+    present.walk(pool, String::new(), Node::ROOT)?;
+    present.0.values().try_for_each(|entry| pool.clean_log(entry.stat.node)).context("cleaning")
 }
 
 #[test]
@@ -264,6 +271,7 @@ fn no_records_under_a_right_digest_can_harm_the_receiver() {
                 Ok(()) => accepted += 1,
                 Err(error) => before.compare(&after).context(&error.to_string())?,
             }
+            clean_every_log(&receiver.pool)?;
             receiver.check(case % 4 < 2)?;
             after.compare(&Tree::observe(&receiver.pool)?)
         });

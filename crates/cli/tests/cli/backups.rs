@@ -91,6 +91,10 @@ fn one_directory_is_restored_on_a_live_mount_and_newer_snapshots_stay() {
         scratch.ok("exec 3<mnt/web/a; cat mnt/db/*; pmfs snapshot restore mnt/db old");
         assert_eq!(scratch.ok("cd mnt; grep . */*").out, "db/a:old\ndb/b:old\nweb/a:new\n");
         scratch.ok("rm -r mnt/web; pmfs snapshot restore mnt old mnt/web; grep old mnt/web/a");
+        scratch.ok("rm -r mnt/db; ln -s web mnt/db; touch mnt/web/precious");
+        for arguments in ["mnt old mnt/db", "mnt/db old", "mnt/web/../db/ old"] {
+            scratch.exits(1, &format!("pmfs snapshot restore {arguments}")).says("restore /db:");
+        }
         scratch.ok("pmfs snapshot restore mnt new; diff -r mnt mnt/.snapshots/new");
         scratch.exits(1, "pmfs snapshot restore mnt old /absent").says("has no directory /absent");
     });

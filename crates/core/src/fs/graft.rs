@@ -23,7 +23,8 @@ enum Taken {
 /// Makes an inode that has no name yet, but counts as alive.
 pub fn create(op: &mut Op<'_>, kind: Kind) -> Attempt<Node> {
     let (time, mode) = (op.now().into(), kind.mode_bits().into());
-    let born = Born { time, mode, links: 1.into(), ..zerocopy::FromZeros::new_zeroed() };
+    let links = if kind == Kind::Directory { 2 } else { 1 }.into();
+    let born = Born { time, mode, links, ..zerocopy::FromZeros::new_zeroed() };
     let held = op.context.create(false)?;
     op.stage(held, Entry::Born(&born));
     op.publish().map(|()| op.node(held))

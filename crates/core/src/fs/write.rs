@@ -84,7 +84,6 @@ pub fn write(
     let new_mode = without_set_id(mode, flags.drop_set_id, flags.drop_set_gid);
     let time = if flags.keep_times { SAME_TIME } else { op.now() };
 
-    op.change.may_exceed_quotas |= flags.keep_times;
     let may_wait = new_mode == mode && !flags.keep_times;
     if rarely(op.fs.buffer.is_some()) {
         if may_wait && !flags.sync && buffer::accept(op, held, offset, data, time, flags.append)? {
@@ -134,6 +133,8 @@ pub fn write_around(
     spared: &dyn Fn() -> Vec<Range<u64>>,
 ) -> Attempt<()> {
     op.lock_buffered(node)?;
+    // The kernel has taken these stores, and a refusal would lose them.
+    op.change.may_exceed_quotas = true;
     let whole = offset..offset + data.len() as u64;
     let parts = without(whole.clone(), spared());
     if parts.first() == Some(&whole) {
@@ -142,7 +143,6 @@ pub fn write_around(
     let bytes = |part: &Range<u64>| (part.start - offset) as usize..(part.end - offset) as usize;
     let writes: Vec<_> = parts.iter().map(|part| (part.start, &data[bytes(part)])).collect();
     let held = op.lock(node)?;
-    op.change.may_exceed_quotas |= flags.keep_times;
     let time = if flags.keep_times { SAME_TIME } else { op.now() };
     stage_batch(&mut op.context, &mut op.change, held, &writes, None, time, op.tries.shortage)?;
     op.publish()

@@ -60,7 +60,11 @@ impl Control {
             .filter(|_| points.len() > 1)
         {
             Some(point) => Ok(Self {
-                root: File::open(point)?,
+                root: File::open(point).map_err(|error| {
+                    let point = Escaped(point.as_os_str().as_bytes());
+                    let message = format!("cannot read {point}, the pool's root: {error}");
+                    io::Error::new(error.kind(), message)
+                })?,
                 point: point.canonicalize()?,
                 turn: Default::default(),
             }),

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::explain;
-use crate::output::{Format, count, shown, size};
+use crate::output::{Format, count, shown, size, warn};
 use crate::target::{Access, Target};
 
 /// Delete snapshots
@@ -42,9 +42,13 @@ impl Delete {
         let weigh =
             || pool.either(|it| it.bytes_freed_with(&names), |it| it.bytes_freed_with(&names));
         let freed = (self.dry_run || self.format.json).then(weigh).transpose()?;
-        for name in self.names.iter().filter(|_| !self.dry_run) {
-            pool.delete_snapshot(name.as_bytes())
-                .map_err(|error| explain("delete", name, error))?;
+        for (done, name) in (0..).zip(&self.names).filter(|_| !self.dry_run) {
+            let deleted = pool.delete_snapshot(name.as_bytes());
+            deleted.map_err(|error| explain("delete", name, error)).inspect_err(|_| {
+                if done > 0 {
+                    warn(format_args!("deleted only the first {}", count(done, "snapshot")));
+                }
+            })?;
         }
         pool.close()?;
 

@@ -53,10 +53,14 @@ impl Restore {
     }
 }
 
-/// The way from `root` to `path`, which need not exist.
+/// The way from `root` to `path`, which need not exist. No link in the pool is followed: it may have
+/// taken the place of the directory that is meant.
 fn below(root: &Path, path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
-    let resolve =
-        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
-    Some(path.ancestors().find_map(resolve)?.strip_prefix(root).ok()?.into())
+    let resolve = |start: &Path| {
+        let rest = path.strip_prefix(start).ok()?;
+        let inside = start.canonicalize().ok()?.strip_prefix(root).ok()?.join(rest);
+        rest.iter().all(|name| name != "..").then(|| inside.iter().collect())
+    };
+    path.ancestors().filter_map(resolve).last()
 }

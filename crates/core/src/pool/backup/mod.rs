@@ -47,6 +47,10 @@ fn failed(doing: &str, errno: Errno) -> PoolError {
             format_args!("{doing}, since a snapshot that this needs has been deleted"),
             errno,
         ),
+        Errno::EXDEV => PoolError::io(
+            format_args!("{doing}, since a directory would move across a quota; lift that first"),
+            errno,
+        ),
         _ => PoolError::io(doing, errno),
     }
 }

@@ -57,12 +57,8 @@ fn cannot_receive(errno: Errno) -> PoolError {
 /// For a step that does what a record says.
 fn refused_record(errno: Errno) -> PoolError {
     match errno.0 {
-        libc::EBUSY | libc::EIO | libc::ENOSPC | libc::EDQUOT | libc::EROFS | libc::EBADF => {
-            cannot_receive(errno)
-        }
-        libc::EXDEV => {
-            PoolError::io("receive a directory that moves from one quota to another", errno)
-        }
+        libc::EBUSY | libc::EXDEV | libc::EDQUOT => cannot_receive(errno),
+        libc::EIO | libc::ENOSPC | libc::EROFS | libc::EBADF => cannot_receive(errno),
         _ => malformed(),
     }
 }
