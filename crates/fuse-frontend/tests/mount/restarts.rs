@@ -426,6 +426,26 @@ fn a_mount_in_the_background_is_restarted_although_its_path_has_gone() {
 }
 
 #[test]
+fn an_ordinary_users_mount_is_restarted_too() {
+    require!(root);
+    require!(rig::linux_is_at_least(6, 9), "Linux 6.9");
+    require!(rig::as_nobody(&[], rig::can_open_fuse), "a /dev/fuse that ordinary users may open");
+    let rig = Rig::empty();
+    rig.sh("cp $DAEMON pmfs-fuse; chown nobody . mnt");
+    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+    rig.sh(&format!("{as_nobody} ./pmfs-fuse pool mnt --create 64M"));
+    rig::as_nobody(&[], || {
+        let mut file = File::create(rig.path("file")).unwrap();
+        for way in [Rig::kill_server, Rig::restart, Rig::kill_server] {
+            way(&rig);
+            file.write_all(b"x").unwrap();
+        }
+    });
+    rig.sh(&format!("{as_nobody} fusermount3 -uz mnt"));
+    assert_eq!(rig.embed(OpenOptions::default()).read("/file").unwrap(), b"xxx");
+}
+
+#[test]
 fn ending_the_keeper_ends_a_later_server_too() {
     require!(fuse);
     let mut rig = Rig::mounted();

@@ -161,7 +161,21 @@ fn contents(dir: &Path) -> BTreeMap<PathBuf, Entry> {
 #[test]
 fn renames_appends_and_links_agree_with_tmpfs_by_either_route() {
     require_resend!();
-    let rig = Rig::mounted();
+    compare_names(Rig::mounted());
+}
+
+/// There a commit reaches the medium before DRAM, and takes long enough for most kills to hit one.
+#[test]
+fn so_they_do_in_a_pool_on_a_disk() {
+    require_resend!();
+    let (mut rig, disk) =
+        (Rig::empty(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    rig.pool = disk.path().join("pool");
+    rig.mount("create=64M");
+    compare_names(rig);
+}
+
+fn compare_names(rig: Rig) {
     // One thread has only the mount, one only a connection, and one takes turns.
     through_kills(&rig, 3, |thread, goes_on| {
         let ([dir, model], mut random) = (twin_directories(&rig, thread), Rng::with_seed(thread));
