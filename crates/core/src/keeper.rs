@@ -1,7 +1,7 @@
 //! What outlives the process that has a pool open, so that another can take its place.
 
-use crate::Node;
 use crate::error::Result;
+use crate::node::Node;
 use std::fmt::Debug;
 use std::fs::File;
 use std::ops::Range;

@@ -14,13 +14,13 @@ mod os;
 
 mod current;
 
-mod keeper;
-
 mod time;
 
 pub mod format;
 
 mod node;
+
+mod keeper;
 
 mod media;
 
