@@ -20,6 +20,9 @@ use rustix::fs::{CWD, FallocateFlags, RenameFlags, XattrFlags};
 
 use crate::rig::{self, Rig, errno, noise, open_rw, wait_until};
 
+/// So that many a kill comes between a commit and its answer.
+const SLOW_MEDIUM: &str = "emulate=800:2M";
+
 macro_rules! require_resend {
     () => {
         require!(fuse);
@@ -161,10 +164,10 @@ fn contents(dir: &Path) -> BTreeMap<PathBuf, Entry> {
 #[test]
 fn renames_appends_and_links_agree_with_tmpfs_by_either_route() {
     require_resend!();
-    compare_names(Rig::mounted());
+    compare_names(Rig::mounted_with(SLOW_MEDIUM));
 }
 
-/// There a commit reaches the medium before DRAM, and takes long enough for most kills to hit one.
+/// There a commit reaches the medium before DRAM.
 #[test]
 fn so_they_do_in_a_pool_on_a_disk() {
     require_resend!();
@@ -246,7 +249,7 @@ fn writes_cuts_holes_and_maps_agree_with_tmpfs() {
 #[test]
 fn transactions_of_several_clients_happen_once_each() {
     require_resend!();
-    let rig = Rig::mounted();
+    let rig = Rig::mounted_with(SLOW_MEDIUM);
     fs::write(rig.path("count"), "0").unwrap();
     let count = |tx: &pmfs::Transaction<'_>, thread: u64| {
         let count: u64 = tx.read_to_string("/count")?.parse().unwrap();
@@ -301,7 +304,7 @@ fn a_preloaded_program_appends_each_record_once() {
     require!(!pmfs_link::LIBRARY.is_empty(), "the preloaded library");
     let library = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::write(&library, pmfs_link::LIBRARY).unwrap();
-    let rig = Rig::mounted();
+    let rig = Rig::mounted_with(SLOW_MEDIUM);
     through_kills(&rig, 1, |_, goes_on| {
         let mut command = Command::new("dd");
         command.args(["bs=8", "oflag=append", "conv=notrunc", "status=none", "of=mnt/log"]);
