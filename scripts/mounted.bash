@@ -87,6 +87,12 @@ unmount_and_check() {
   pmfs fsck -n "$work/pool" >"$work/fsck.log" 2>&1 || fail "fsck found problems"
 }
 
+# Reads what MariaDB's CHECK TABLE ... EXTENDED printed. InnoDB's purge at times misses a deleted
+# index record, on tmpfs too (MDEV-29823), so that one warning says nothing about pmfs.
+is_table_sound() {
+  [[ $(grep -v 'Warning.*Clustered index record not found.*info_bits=32' | cut -f 3-) == $'status\tOK' ]]
+}
+
 # print_median NAME FILE_OF_RATES
 print_median() {
   sort -n "$2" | awk -v name="$1" '{ rate[NR] = $1 }
