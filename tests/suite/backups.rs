@@ -152,12 +152,14 @@ fn random_histories_arrive_whole_in_full_and_in_increments() {
     let mut mix = generate::everything();
     mix.extend(NIGHTS.map(|night| (1, just(Op::Rollback(night)))));
     mix.extend([(10, generate::names()), (5, generate::extents())]);
-    let mut machine = rig.formatted_machine(seed());
+    let mut spare = None;
     let operations = setting("PMFS_OPERATIONS").unwrap_or(6000);
     must_hold(search(vec(generate::ops(mix, 20), 1..=NIGHTS.len()), operations, true, |days| {
+        let mut machine = spare.take().unwrap_or_else(|| rig.formatted_machine(seed()));
         machine.branch(|machine| {
             machine.run(|run| send_each_night(&mut Session::open(run, rig)?, days))
         })?;
+        spare = Some(machine);
         Ok(days.iter().map(|ops| ops.len() as u64).sum())
     }));
 }

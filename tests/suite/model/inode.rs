@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use libc::{EACCES, EEXIST, EINVAL, EISDIR, ENODATA, S_ISGID, S_ISUID, S_IXGRP};
+use libc::{EACCES, EEXIST, EINVAL, EISDIR, ENODATA, EOPNOTSUPP, S_ISGID, S_ISUID, S_IXGRP};
 use pmfs_core::{Errno, Kind, NewInode, SetXattr, Stat, Time};
 
 use super::names::Id;
@@ -137,7 +137,9 @@ impl Inode {
     }
 
     pub fn set_acl(&mut self, name: &str) -> Result<(), Errno> {
-        if name == ACCESS_ACL {
+        if self.stat.kind == Kind::Symlink {
+            return Err(Errno(EOPNOTSUPP));
+        } else if name == ACCESS_ACL {
             self.stat.permissions = self.stat.permissions & !0o777 | 0o770;
         } else if !self.is_dir() {
             return Err(Errno(EACCES));
