@@ -338,6 +338,33 @@ fn a_stream_follows_the_change_and_reflinks_stay_shared() {
 }
 
 #[test]
+fn a_file_that_is_renamed_within_one_tick_of_the_clock_arrives_with_its_times() {
+    #[derive(Debug)]
+    struct StoppedClock;
+    impl pmfs_core::Script for StoppedClock {
+        fn now(&self) -> i64 {
+            1_700_000_000_000_000_000
+        }
+        fn lane(&self) -> usize {
+            0
+        }
+    }
+    let devices = unrecorded_devices(8 * MIB, Protection::Checksums);
+    let options =
+        OpenOptions { script: Some(std::sync::Arc::new(StoppedClock)), ..Default::default() };
+    let sender = Spare { pool: Pool::open(&devices, &options).unwrap(), devices };
+    let rename = Op::Rename("a", "c", pmfs_core::Rename::Replace);
+    sender.apply(&[fixture(), vec![Op::Snapshot("old"), rename, Op::Snapshot("new")]].concat());
+
+    let receiver = Spare::new(8 * MIB);
+    for (name, base) in [("old", None), ("new", Some("old"))] {
+        receiver.receive(&stream(&sender.pool, name, base, None)).unwrap();
+    }
+    let [sent, received] = [&sender, &receiver].map(|it| Likeness::of(&it.pool, None).unwrap());
+    must_hold(sent.compare(&received));
+}
+
+#[test]
 fn a_receiver_that_does_not_fit_the_stream_says_why() {
     let (sender, stranger, receiver) = (sender(), sender(), Spare::new(8 * MIB));
     let [old, new] = [("old", None), ("new", Some("old"))]

@@ -148,6 +148,8 @@ pub struct Outcome {
     pub parent: Option<u64>,
     /// All of them, if they change. Their link count and parent are ignored.
     pub attributes: Option<Attributes>,
+    /// Otherwise, its change time.
+    pub time: i64,
     /// The quota that it moves to.
     pub quota: Option<u64>,
 }
@@ -178,7 +180,7 @@ pub fn finish(op: &mut Op<'_>, node: Node, outcome: &Outcome) -> Attempt<()> {
             require(entry.is_possible(&op.fs.store.volume().layout), Errno::EINVAL)?;
             op.stage(held, entry);
         }
-        None => stage_links(op, held, links.get(), outcome.parent, op.now()),
+        None => stage_links(op, held, links.get(), outcome.parent, outcome.time),
     }
     op.publish()
 }

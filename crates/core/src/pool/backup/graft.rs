@@ -153,8 +153,9 @@ impl<'a, 't, D: Dictionary> Graft<'a, 't, D> {
         })
     }
 
-    /// Gives the inodes their names and attributes, and returns the new ones.
-    pub fn finish(mut self) -> Result<BTreeMap<Node, Node>> {
+    /// Gives the inodes their names and attributes, and returns the new ones. Those of which the
+    /// records change only the names get `time` as their change time.
+    pub fn finish(mut self, time: i64) -> Result<BTreeMap<Node, Node>> {
         for (dir, name, child) in std::mem::take(&mut self.names) {
             let found = |known_as| {
                 self.created
@@ -178,6 +179,7 @@ impl<'a, 't, D: Dictionary> Graft<'a, 't, D> {
                 parent: (touched.kind == Kind::Directory)
                     .then(|| touched.gained_in.unwrap_or(touched.parent)),
                 attributes: touched.attributes,
+                time,
                 quota: self.quota_for(touched, &mut quotas)?,
             };
             self.transaction.change(|op| graft::finish(op, Node::any(ino), &outcome))?;

@@ -6,7 +6,7 @@ use super::inbox::{Inbox, Staged};
 use super::stream::{self, Fill, Frame, Prologue, Reader, malformed};
 use super::{Progress, failed};
 use crate::error::{Errno, PoolError, Result, refuse, require};
-use crate::format::{Epoch, Fact, PAGE};
+use crate::format::{Epoch, Fact, PAGE, SAME_TIME};
 use crate::log::is_name;
 use crate::service::{catalog, snapshot, write_back};
 use crate::{Escaped, Node, Pool, PoolErrorKind, Transaction};
@@ -227,7 +227,7 @@ impl Pool {
                 graft.apply(record?).map_err(refused_record)?;
             }
         }
-        let copies = graft.finish().map_err(refused_record)?;
+        let copies = graft.finish(SAME_TIME).map_err(refused_record)?;
         let emptied = if base.is_some() {
             inbox.empty(transaction)
         } else {

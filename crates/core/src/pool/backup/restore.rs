@@ -133,7 +133,7 @@ fn restore(transaction: &Transaction<'_>, tops: &Tops, progress: Progress<'_>) -
         let old = version(dir)?;
         apply(Difference::between(transaction, Some(&old), &old.emptied(), stays)?)?;
     }
-    graft.finish().map(drop)
+    graft.finish(engine.store().now()).map(drop)
 }
 
 fn page_record(source: Node, (Range { start, end }, becomes): &(Range<u64>, Becomes)) -> Record {
