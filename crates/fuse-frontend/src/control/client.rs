@@ -41,38 +41,28 @@ impl Control {
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
         let device = path.metadata()?.dev();
-        let mut points: Vec<_> = table::read()?
-            .into_iter()
-            .filter(|it| it.device == device && it.is_pmfs())
-            .map(|it| it.path)
-            .collect();
-        let reason = match points.is_empty() {
-            true => {
-                "is not where a pmfs pool is mounted; \"findmnt -t fuse.pmfs\" lists the mounts"
-            }
-            false => "is in a pool whose root is not mounted here; run this where it is",
+        let refusal = |reason: &str| {
+            let message = format!("{} {reason}", Escaped(path.as_os_str().as_bytes()));
+            io::Error::new(io::ErrorKind::InvalidInput, message)
         };
-        points.insert(0, path.into());
-        let is_root = |found: Metadata| (found.dev(), found.ino()) == (device, Node::ROOT.ino);
-        match points
-            .iter()
-            .find(|point| point.metadata().is_ok_and(is_root))
-            .filter(|_| points.len() > 1)
-        {
-            Some(point) => Ok(Self {
-                root: File::open(point).map_err(|error| {
-                    let point = Escaped(point.as_os_str().as_bytes());
-                    let message = format!("cannot read {point}, the pool's root: {error}");
-                    io::Error::new(error.kind(), message)
-                })?,
-                point: point.canonicalize()?,
-                turn: Default::default(),
-            }),
-            None => {
-                let message = format!("{} {reason}", Escaped(path.as_os_str().as_bytes()));
-                Err(io::Error::new(io::ErrorKind::InvalidInput, message))
-            }
+        let mut mounts = table::read()?;
+        mounts.retain(|mount| mount.device == device && mount.is_pmfs());
+        if mounts.is_empty() {
+            return Err(refusal(
+                "is not where a pmfs pool is mounted; \"findmnt -t fuse.pmfs\" lists the mounts",
+            ));
         }
+
+        let is_root = |found: Metadata| (found.dev(), found.ino()) == (device, Node::ROOT.ino);
+        let mut points = [path].into_iter().chain(mounts.iter().map(|mount| mount.path.as_path()));
+        let point = points.find(|point| point.metadata().is_ok_and(is_root)).ok_or_else(|| {
+            refusal("is in a pool whose root is not mounted here; run this where it is")
+        })?;
+        let root = File::open(point).map_err(|error| {
+            let point = Escaped(point.as_os_str().as_bytes());
+            io::Error::new(error.kind(), format!("cannot read {point}, the pool's root: {error}"))
+        })?;
+        Ok(Self { root, point: point.canonicalize()?, turn: Default::default() })
     }
 
     /// Where the pool's root is mounted.
