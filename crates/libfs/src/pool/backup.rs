@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 pub use pmfs_core::SendReport;
 
-use super::Pmfs;
+use super::{Pmfs, goes_on};
 use crate::FileType;
 
 /// One thing that differs between two states of a pool.
@@ -182,8 +182,4 @@ impl Pmfs {
 
 fn bytes(name: &impl AsRef<OsStr>) -> &[u8] {
     name.as_ref().as_bytes()
-}
-
-fn goes_on(mut progress: impl FnMut(u64, u64) -> ControlFlow<()>) -> impl FnMut(u64, u64) -> bool {
-    move |done, total| progress(done, total).is_continue()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 pub use pmfs_core::DefragReport;
 
-use super::Pmfs;
+use super::{Pmfs, goes_on};
 
 /// # Defragmenting
 impl Pmfs {
@@ -29,10 +29,10 @@ impl Pmfs {
     pub fn defrag_with(
         &self,
         path: Option<&Path>,
-        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+        progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<DefragReport> {
         let pool = &self.context("defragmenting")?.pool;
         let top = path.map(|path| self.metadata(path)).transpose()?.map(|top| top.0.node);
-        Ok(pool.defrag(top, &mut |done, total| progress(done, total).is_continue())?)
+        Ok(pool.defrag(top, &mut goes_on(progress))?)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pmfs_core::{Device, MemberName, Pool, Replacement};
 
-use super::{Pmfs, ScrubReport, resolve};
+use super::{Pmfs, ScrubReport, goes_on, resolve};
 
 /// How to enlarge a pool, as `pmfs grow` does. A power cut leaves the old pool or the new one.
 ///
@@ -128,11 +128,10 @@ impl Pmfs {
     pub fn replace_with(
         &self,
         options: &ReplaceOptions,
-        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+        progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<ReplaceReport> {
         let pool = &self.context("replacing a device")?.pool;
-        let report =
-            pool.replace_member(&options.0, &mut |done, all| progress(done, all).is_continue())?;
+        let report = pool.replace_member(&options.0, &mut goes_on(progress))?;
         Ok(ReplaceReport {
             copied_bytes: report.copied_bytes,
             kept_bytes: report.kept_bytes,
@@ -148,10 +147,10 @@ impl Pmfs {
     /// The same, with `progress` as for [`Pmfs::replace_with`].
     pub fn remirror_with(
         &self,
-        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+        progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<RemirrorReport> {
         let pool = &self.context("moving a mirror's copies")?.pool;
-        let report = pool.remirror(&mut |done, all| progress(done, all).is_continue())?;
+        let report = pool.remirror(&mut goes_on(progress))?;
         Ok(RemirrorReport {
             moved_bytes: report.moved_bytes,
             unmirrored_bytes: report.unmirrored_bytes,

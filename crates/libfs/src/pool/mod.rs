@@ -11,6 +11,7 @@ mod quota;
 mod scrub;
 mod snapshot;
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -205,4 +206,9 @@ fn resolve(source: impl AsRef<Path>) -> io::Result<Vec<Device>> {
 
 fn devices(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<Device> {
     paths.into_iter().map(|path| Device::Path(path.as_ref().to_owned())).collect()
+}
+
+/// A caller's `progress`, as the core takes it.
+fn goes_on(mut progress: impl FnMut(u64, u64) -> ControlFlow<()>) -> impl FnMut(u64, u64) -> bool {
+    move |done, total| progress(done, total).is_continue()
 }

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::Pmfs;
+use super::{Pmfs, goes_on};
 
 /// What a scrub found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,10 +43,10 @@ impl Pmfs {
     /// ECANCELED.
     pub fn scrub_with(
         &self,
-        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+        progress: impl FnMut(u64, u64) -> ControlFlow<()>,
     ) -> io::Result<ScrubReport> {
         let pool = &self.context("scrubbing")?.pool;
-        let report = pool.scrub(&mut |done, total| progress(done, total).is_continue())?;
+        let report = pool.scrub(&mut goes_on(progress))?;
         Ok(ScrubReport::from_core(report))
     }
 }
