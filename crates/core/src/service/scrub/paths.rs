@@ -1,7 +1,7 @@
 //! Finds the paths of the inodes that a scrub found damaged.
 
 use super::{DamagedFile, Scrub};
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::format::{Epoch, PAGE_SIZE};
 use crate::fs::{Contents, names};
 use crate::inode::Detail;
@@ -12,10 +12,12 @@ use std::ops::Range;
 impl Scrub<'_> {
     /// Walks the present and every snapshot.
     pub(super) fn damaged_files(&self) -> Vec<DamagedFile> {
-        let mut pending =
-            vec![(Node::SNAPSHOTS, [b"/", SNAPSHOTS_DIR].concat()), (Node::ROOT, Vec::new())];
+        let mut pending = vec![
+            (None, Node::SNAPSHOTS, [b"/", SNAPSHOTS_DIR].concat()),
+            (None, Node::ROOT, Vec::new()),
+        ];
         let (mut damaged, mut visited) = (Vec::new(), HashSet::new());
-        while let Some((dir, path)) = pending.pop() {
+        while let Some((parent, dir, path)) = pending.pop() {
             let mut children = Vec::new();
             let mut note = |entry: DirEntry<'_>| {
                 if entry.kind == Kind::Directory
@@ -33,7 +35,11 @@ impl Scrub<'_> {
                 .engine
                 .cache()
                 .inspect(dir, Detail::Everything, |inode| names::list(dir, inode, 0, &mut note));
-            if listed.is_err() && self.suspects.contains(&dir.seen_in(Epoch(0)).ino) {
+            if listed == Err(Errno::ESTALE)
+                && parent.is_some_and(|it| self.has_gone(it, &path, dir))
+            {
+                continue;
+            } else if listed.is_err() && self.suspects.contains(&dir.seen_in(Epoch(0)).ino) {
                 damaged.push(DamagedFile {
                     path: if path.is_empty() { b"/".into() } else { path },
                     ranges: Vec::new(),
@@ -42,10 +48,11 @@ impl Scrub<'_> {
             for (node, kind, path) in children {
                 match kind {
                     Kind::Directory => {
-                        pending.extend(visited.insert(node.ino).then_some((node, path)))
+                        pending.extend(visited.insert(node.ino).then_some((Some(dir), node, path)))
                     }
                     _ => match self.lost_ranges(node) {
                         Ok(ranges) if ranges.is_empty() => {}
+                        Err(Errno::ESTALE) if self.has_gone(dir, &path, node) => {}
                         ranges => {
                             damaged.push(DamagedFile { path, ranges: ranges.unwrap_or_default() })
                         }
@@ -55,6 +62,19 @@ impl Scrub<'_> {
         }
         damaged.sort_by(|a, b| a.path.cmp(&b.path));
         damaged
+    }
+
+    /// Whether an inode has lost its name since `dir` was listed. One that is damaged keeps it.
+    fn has_gone(&self, dir: Node, path: &[u8], node: Node) -> bool {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        match self
+            .engine
+            .cache()
+            .inspect(dir, Detail::Everything, |it| names::lookup(dir, it, name))
+        {
+            Ok((found, _)) => found != node,
+            Err(errno) => matches!(errno, Errno::ENOENT | Errno::ESTALE),
+        }
     }
 
     fn lost_ranges(&self, node: Node) -> Result<Vec<Range<u64>>> {
