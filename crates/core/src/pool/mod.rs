@@ -176,7 +176,13 @@ impl Pool {
     /// Rewrites one log densely, whether or not that pays.
     pub fn clean_log(&self, node: Node) -> Result<()> {
         require(!node.in_snapshot() && !self.is_read_only(), Errno::EROFS)?;
-        Ok(clean::clean(self.engine(), node, Motive::Always, Role::Housekeeping)?)
+        loop {
+            match clean::clean(self.engine(), node, Motive::Always, Role::Housekeeping) {
+                // A cleaner gives way to writers, but this caller waits, unless it may hold the inode.
+                Err(crate::error::Stop::Contended) if !Transaction::is_running() => {}
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// Evicts from DRAM every inode that nobody is using.
